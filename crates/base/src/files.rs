@@ -1,0 +1,170 @@
+//! Reading text as people save it, and writing files atomically.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use crate::{Diagnostic, Result};
+
+/// The largest workload, after decompression. Readers keep 32-bit offsets into it.
+pub const MAX_WORKLOAD_BYTES: u64 = 2 << 30;
+
+/// Bytes that are looked at to tell gzip, UTF-16 and binary files from plain text.
+const SNIFFED: u64 = 4096;
+
+/// Reads a text file of at most `limit` bytes, gzip or not, in UTF-8 or UTF-16, with any line ends.
+///
+/// The result has `\n` line ends and no byte-order mark.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let read = || {
+        let file = File::open(path)?;
+        let length = file.metadata()?.len();
+        if length > limit {
+            return Err(too_large(limit));
+        }
+        decode(file, length as usize, limit)
+    };
+    read().map_err(|error| Diagnostic::new(format!("cannot read it: {error}")).in_file(&path.display().to_string()))
+}
+
+fn too_large(limit: u64) -> io::Error {
+    io::Error::other(format!("it is larger than the limit of {limit} bytes"))
+}
+
+fn decode(source: impl Read, expected_length: usize, limit: u64) -> io::Result<String> {
+    let mut source: Box<dyn Read + '_> = Box::new(source);
+    let mut bytes = Vec::with_capacity(expected_length);
+    source.by_ref().take(SNIFFED).read_to_end(&mut bytes)?;
+    let gzip = bytes.starts_with(&[0x1f, 0x8b]);
+    let explain = |error: io::Error| match gzip {
+        true => io::Error::other(format!("the gzip data is damaged or cut short ({error})")),
+        false => error,
+    };
+    if gzip {
+        let head = io::Cursor::new(std::mem::take(&mut bytes));
+        source = Box::new(flate2::read::MultiGzDecoder::new(head.chain(source)));
+        source.by_ref().take(SNIFFED).read_to_end(&mut bytes).map_err(explain)?;
+    }
+    let utf16 = utf16_byte_order(&bytes);
+    if utf16.is_none() && bytes.contains(&0) {
+        return Err(io::Error::other("it is a binary file, not text"));
+    }
+    source.take((limit + 1).saturating_sub(bytes.len() as u64)).read_to_end(&mut bytes).map_err(explain)?;
+    if bytes.len() as u64 > limit {
+        return Err(too_large(limit));
+    }
+    if let Some(unit) = utf16 {
+        let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
+        let characters = char::decode_utf16(units).map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER));
+        bytes = characters.collect::<String>().into_bytes();
+    }
+    if bytes.starts_with("\u{feff}".as_bytes()) {
+        bytes.drain(..3);
+    }
+    unify_line_ends(&mut bytes);
+    // What is not UTF-8 is most often a Windows code page, which agrees with Latin-1 on letters.
+    let text = String::from_utf8(bytes).unwrap_or_else(|error| {
+        let mut text = String::with_capacity(error.as_bytes().len());
+        for chunk in error.as_bytes().utf8_chunks() {
+            text.push_str(chunk.valid());
+            text.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
+        }
+        text
+    });
+    if text.len() as u64 > limit { Err(too_large(limit)) } else { Ok(text) }
+}
+
+fn utf16_byte_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+    match head {
+        [0xff, 0xfe, 0, 0, ..] => None,
+        [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, ..] => Some(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, ..] => Some(u16::from_be_bytes),
+        _ => None,
+    }
+}
+
+fn unify_line_ends(bytes: &mut Vec<u8>) {
+    let Some(first) = memchr::memchr(b'\r', bytes) else { return };
+    let (mut kept, mut next) = (first, first);
+    while next < bytes.len() {
+        // `\r\r\n` comes from text that was converted twice.
+        let returns = bytes[next..].iter().take_while(|&&byte| byte == b'\r').count();
+        next += returns;
+        if bytes.get(next) != Some(&b'\n') {
+            bytes[kept..kept + returns].fill(b'\n');
+            kept += returns;
+        }
+        let run = memchr::memchr(b'\r', &bytes[next..]).unwrap_or(bytes.len() - next);
+        bytes.copy_within(next..next + run, kept);
+        kept += run;
+        next += run;
+    }
+    bytes.truncate(kept);
+}
+
+/// Replaces `path` in one step, so that a reader or a crash never meets half a file.
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    let existing = std::fs::metadata(path).ok();
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        // A pipe or a device is written to, never replaced.
+        return std::fs::write(path, content);
+    }
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
+    if let Some(existing) = existing {
+        draft.as_file().set_permissions(existing.permissions())?;
+    }
+    draft.write_all(content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn saved_forms_read_like_the_clean_file() {
+        let clean = "café\n\nau lait\n";
+        let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+        let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+        for form in [
+            clean.replace('\n', "\r").into_bytes(),
+            clean.replace('\n', "\r\r\n").into_bytes(),
+            marked.clone().into_bytes(),
+            utf16(&marked, u16::to_le_bytes),
+            utf16(&marked, u16::to_be_bytes),
+            utf16(clean, u16::to_le_bytes),
+            b"caf\xe9\n\nau lait\n".to_vec(),
+        ] {
+            assert_eq!(decode(&form[..], 0, 100).unwrap(), clean);
+            assert_eq!(decode(&gzip(&form)[..], 0, 100).unwrap(), clean);
+        }
+    }
+
+    #[test]
+    fn endless_binary_and_damaged_input_is_refused() {
+        let message = |source: &mut dyn Read| decode(source, 0, 10_000).unwrap_err().to_string();
+        assert!(message(&mut io::repeat(b'a')).contains("limit of 10000 bytes"));
+        assert!(message(&mut io::repeat(0)).contains("binary"));
+        assert!(message(&mut &gzip(&[b'a'; 20_000])[..]).contains("limit"));
+        assert!(message(&mut &gzip(b"some text")[..14]).contains("cut short"));
+    }
+
+    #[test]
+    fn a_write_replaces_the_file_and_leaves_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        write_atomically(&path, b"first, and longer").unwrap();
+        write_atomically(&path, b"second").unwrap();
+        assert_eq!(read_text(&path, 100).unwrap(), "second");
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

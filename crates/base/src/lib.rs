@@ -1,0 +1,24 @@
+//! Units, ids, diagnostics and text files. This crate knows nothing else in Windtunnel.
+
+mod diagnostic;
+pub mod files;
+mod ids;
+mod time;
+pub mod units;
+
+pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable};
+pub use ids::{Id, IdVec, Slab};
+pub use time::Picos;
+
+/// The most devices in one workload or machine. Planning takes a few hundred bytes for each.
+pub const MAX_DEVICES: u32 = 1 << 22;
+
+/// Folds `value` into `state` with the SplitMix64 finaliser (Steele, Lea and Flood, 2014).
+///
+/// Routes and branch draws rest on it, so it must give the same bits on every platform and release.
+pub fn mix(state: u64, value: u64) -> u64 {
+    let mut bits = (state.rotate_left(23) ^ value).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}

@@ -1,0 +1,67 @@
+//! Simulated time.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Sub};
+
+/// Simulated time in picoseconds. The range is about 213 days.
+///
+/// Sums stop at [`Picos::MAX`], which the engine reports as a run that is too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Picos(pub u64);
+
+impl Picos {
+    pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
+    pub const PER_SECOND: f64 = 1e12;
+
+    /// Rounds to the nearest picosecond, and stops at [`Picos::MAX`].
+    #[inline]
+    pub fn from_seconds(seconds: f64) -> Self {
+        // Round figures often land exactly on a half. A threshold just beside it keeps like
+        // devices together when their sums differ in the last bit.
+        Self((seconds * Self::PER_SECOND + 0.500_731) as u64)
+    }
+
+    #[inline]
+    pub fn seconds(self) -> f64 {
+        self.0 as f64 / Self::PER_SECOND
+    }
+
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count))
+    }
+}
+
+impl Add for Picos {
+    type Output = Self;
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Picos {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sub for Picos {
+    type Output = Self;
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+/// Prints exactly, in a form that [`parse_time`](crate::units::parse_time) reads back.
+impl fmt::Display for Picos {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(12, "s"), (9, "ms"), (6, "us"), (3, "ns")];
+        let (digits, unit) = units.into_iter().find(|&(digits, _)| self.0 >= 10u64.pow(digits)).unwrap_or((0, "ps"));
+        let scale = 10u64.pow(digits);
+        let decimal = format!("{}.{:0width$}", self.0 / scale, self.0 % scale, width = digits as usize);
+        write!(out, "{}{unit}", decimal.trim_end_matches('0').trim_end_matches('.'))
+    }
+}

@@ -1,0 +1,203 @@
+//! The graph and its arenas.
+//!
+//! Invariants, which [`verify`](crate::verify) checks:
+//! - Every device runs exactly one program.
+//! - Every operation stands in one block. A block is a program's entry, the body of one loop or
+//!   arm, or a named function, and functions do not recurse.
+
+use std::hash::Hash;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use windtunnel_base::{Diagnostic, Id, IdVec, id_type};
+
+use crate::{Groups, GroupsId, Op, OpId, Pairs, PairsId, RankRange, Work, WorkId};
+
+id_type! {
+    /// Index of a [`Block`] within its graph.
+    pub BlockId
+}
+id_type! {
+    /// Index of a [`Program`] within its graph.
+    pub ProgramId
+}
+id_type! {
+    /// Index of a [`Source`] within its graph.
+    pub SourceId
+}
+id_type! {
+    /// Index of a [`Caveat`] within its graph.
+    pub CaveatId
+}
+id_type! {
+    /// Index of a named stream within its graph.
+    pub StreamId
+}
+
+/// A piece of text that the graph holds; see [`Graph::add_text`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Symbol {
+    start: u32,
+    length: u32,
+}
+
+/// Operations in the order of issue.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    /// The name of a function, which any number of calls may enter.
+    pub function: Option<String>,
+    pub ops: Vec<OpId>,
+}
+
+/// The code that a set of like devices runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    pub name: String,
+    pub ranks: Vec<RankRange>,
+    pub entry: BlockId,
+    /// Device memory that is in use before the first operation: arguments and constants.
+    pub resident_bytes: u64,
+}
+
+impl Program {
+    pub fn ranks(&self) -> impl Iterator<Item = u32> + '_ {
+        self.ranks.iter().flat_map(|range| range.iter())
+    }
+}
+
+/// Where an operation came from in the user's own code. Empty text and line 0 mean unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Source {
+    /// Such as `jit(step)/layer_3/dot_general`.
+    pub name: Symbol,
+    pub file: Symbol,
+    pub line: u32,
+}
+
+/// Something that a reader had to guess or leave out. It becomes a warning in every result, with
+/// the share of time of the operations that name it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caveat {
+    /// A warning code, such as [`Caveat::UNKNOWN_OP`].
+    pub code: String,
+    /// The opcode, kernel or loop that it is about; may be empty.
+    pub subject: String,
+    pub message: String,
+    /// Line in the graph's file; 0 if there is none.
+    pub line: u32,
+}
+
+impl Caveat {
+    pub const UNKNOWN_OP: &str = "unknown-op";
+    pub const UNKNOWN_TRIP_COUNT: &str = "unknown-trip-count";
+}
+
+/// A table that stores equal values once.
+#[derive(Clone, Debug)]
+pub struct Interned<I, T>(IndexSet<T, FxBuildHasher>, std::marker::PhantomData<I>);
+
+impl<I: Id, T: Hash + Eq> Interned<I, T> {
+    pub fn intern(&mut self, value: T) -> I {
+        I::new(self.0.insert_full(value).0)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (I, &T)> {
+        self.0.iter().enumerate().map(|(index, value)| (I::new(index), value))
+    }
+}
+
+impl<I, T> Default for Interned<I, T> {
+    fn default() -> Self {
+        Self(IndexSet::default(), std::marker::PhantomData)
+    }
+}
+
+impl<I: Id, T> std::ops::Index<I> for Interned<I, T> {
+    type Output = T;
+    fn index(&self, id: I) -> &T {
+        &self.0[id.index()]
+    }
+}
+
+/// A parallel program. Its size follows the code, not the number of devices.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub name: String,
+    /// The file that [`Op::line`] and [`Caveat::line`] refer to.
+    pub file: String,
+    pub devices: u32,
+    /// Evidence that the model itself is split over the devices, which forbids [`stretch`](crate::stretch).
+    pub sharded: Option<String>,
+    pub programs: IdVec<ProgramId, Program>,
+    pub blocks: IdVec<BlockId, Block>,
+    pub ops: IdVec<OpId, Op>,
+    pub works: Interned<WorkId, Work>,
+    pub groups: Interned<GroupsId, Groups>,
+    pub pairs: Interned<PairsId, Pairs>,
+    pub streams: Interned<StreamId, String>,
+    pub sources: IdVec<SourceId, Source>,
+    pub caveats: IdVec<CaveatId, Caveat>,
+    text: String,
+}
+
+impl Graph {
+    /// Stores `text` without an allocation of its own. Readers keep the total under 4 GiB.
+    pub fn add_text(&mut self, text: &str) -> Symbol {
+        let start = self.text.len() as u32;
+        self.text.push_str(text);
+        Symbol { start, length: text.len() as u32 }
+    }
+
+    pub fn text(&self, symbol: Symbol) -> &str {
+        &self.text[symbol.start as usize..][..symbol.length as usize]
+    }
+
+    pub fn op_name(&self, op: OpId) -> &str {
+        self.text(self.ops[op].name)
+    }
+
+    /// `file:line` for a line of the graph's file.
+    pub fn place(&self, line: u32) -> Option<String> {
+        (line > 0).then(|| format!("{}:{line}", self.file))
+    }
+
+    /// A message about `op`, placed at its line.
+    pub fn error_at(&self, op: OpId, message: impl std::fmt::Display) -> Diagnostic {
+        let error = Diagnostic::new(format!("`{}`: {message}", self.op_name(op)));
+        match self.ops[op].line {
+            0 => error,
+            line => error.at_line(&self.file, line),
+        }
+    }
+
+    /// The blocks that `roots` reach, themselves included, each after all that it enters.
+    ///
+    /// The graph must be verified, since this recurses.
+    pub fn blocks_inside_out(&self, roots: impl IntoIterator<Item = BlockId>) -> Vec<BlockId> {
+        fn visit(graph: &Graph, block: BlockId, seen: &mut IndexSet<BlockId, FxBuildHasher>) {
+            if !seen.contains(&block) {
+                for &op in &graph.blocks[block].ops {
+                    graph.ops[op].kind.blocks().for_each(|(inner, _)| visit(graph, inner, seen));
+                }
+                seen.insert(block);
+            }
+        }
+        let mut seen = IndexSet::default();
+        roots.into_iter().for_each(|root| visit(self, root, &mut seen));
+        seen.into_iter().collect()
+    }
+
+    /// Every operation that `roots` reach, once.
+    pub fn ops_under(&self, roots: impl IntoIterator<Item = BlockId>) -> impl Iterator<Item = OpId> + '_ {
+        self.blocks_inside_out(roots).into_iter().flat_map(|block| self.blocks[block].ops.iter().copied())
+    }
+
+    /// The program of each rank.
+    pub fn program_of_ranks(&self) -> Vec<ProgramId> {
+        let mut programs = vec![ProgramId(0); self.devices as usize];
+        for (id, program) in self.programs.iter() {
+            program.ranks().for_each(|rank| programs[rank as usize] = id);
+        }
+        programs
+    }
+}

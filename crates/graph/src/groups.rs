@@ -1,0 +1,171 @@
+//! Sets of devices: who runs a program, who joins a collective, who sends to whom.
+
+use windtunnel_base::id_type;
+
+id_type! {
+    /// Index of a [`Groups`] within its graph.
+    pub GroupsId
+}
+
+id_type! {
+    /// Index of a [`Pairs`] within its graph.
+    pub PairsId
+}
+
+/// The ranks `first`, `first + step`, … up to and including `last`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RankRange {
+    pub first: u32,
+    pub last: u32,
+    pub step: u32,
+}
+
+impl RankRange {
+    pub fn all(devices: u32) -> Self {
+        Self { first: 0, last: devices.saturating_sub(1), step: 1 }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = u32> {
+        (self.first..=self.last).step_by(self.step as usize)
+    }
+}
+
+/// One axis of a logical mesh: `size` devices that lie `stride` ranks apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    pub size: u32,
+    pub stride: u32,
+}
+
+impl Axis {
+    fn coordinate(self, rank: u32) -> u32 {
+        rank / self.stride % self.size
+    }
+
+    /// Whether `axes` are distinct axes of one mesh of `devices`.
+    pub fn tile(axes: &[Axis], devices: u32) -> bool {
+        let mut sorted = axes.to_vec();
+        sorted.sort_by_key(|axis| (axis.stride, axis.size));
+        let extent = sorted.iter().try_fold(1u64, |extent, axis| {
+            let nests = axis.size > 0 && axis.stride > 0 && u64::from(axis.stride).is_multiple_of(extent);
+            nests.then_some(u64::from(axis.size) * u64::from(axis.stride))
+        });
+        extent.is_some_and(|extent| u64::from(devices).is_multiple_of(extent))
+    }
+}
+
+/// Disjoint groups that each run a collective among themselves. The order of members is kept.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Groups {
+    /// Devices that differ only along these axes, the slowest-changing first. They cover every device.
+    Strided(Vec<Axis>),
+    Listed(Vec<Vec<u32>>),
+}
+
+impl Groups {
+    pub fn all(devices: u32) -> Self {
+        Self::Strided(vec![Axis { size: devices, stride: 1 }])
+    }
+
+    /// The strided form of `lists` if they have one, so that equal groups compare equal.
+    pub fn from_lists(mut lists: Vec<Vec<u32>>, devices: u32) -> Self {
+        lists.sort_unstable();
+        let strided = lists.first().and_then(|first| axes_of(first)).filter(|axes| Axis::tile(axes, devices));
+        match strided.map(Self::Strided) {
+            Some(strided) if strided.lists(devices).eq(lists.iter().cloned()) => strided,
+            _ => Self::Listed(lists),
+        }
+    }
+
+    /// Every group's members.
+    pub fn lists(&self, devices: u32) -> Box<dyn Iterator<Item = Vec<u32>> + '_> {
+        match self {
+            Self::Listed(lists) => Box::new(lists.iter().cloned()),
+            Self::Strided(axes) => {
+                let offsets = axes.iter().fold(vec![0], |offsets, axis| {
+                    offsets.iter().flat_map(|offset| (0..axis.size).map(move |i| offset + i * axis.stride)).collect()
+                });
+                let firsts = (0..devices).filter(|&rank| axes.iter().all(|axis| axis.coordinate(rank) == 0));
+                Box::new(firsts.map(move |first| offsets.iter().map(|offset| first + offset).collect()))
+            }
+        }
+    }
+
+    /// Members of the largest group.
+    pub fn size(&self) -> u32 {
+        match self {
+            Self::Strided(axes) => axes.iter().map(|axis| axis.size).product(),
+            Self::Listed(lists) => lists.iter().map(Vec::len).max().unwrap_or(0) as u32,
+        }
+    }
+}
+
+/// The axes that would give `members` as the group of rank 0; the caller checks that they do.
+fn axes_of(members: &[u32]) -> Option<Vec<Axis>> {
+    let (mut axes, mut covered) = (Vec::new(), 1);
+    while covered < members.len() {
+        let stride = members[covered];
+        let on_axis = |&(step, &member): &(usize, &u32)| u64::from(member) == step as u64 * u64::from(stride);
+        let size = members.iter().step_by(covered).enumerate().take_while(on_axis).count();
+        if size < 2 {
+            return None;
+        }
+        axes.insert(0, Axis { size: size as u32, stride });
+        covered *= size;
+    }
+    Some(if axes.is_empty() { vec![Axis { size: 1, stride: 1 }] } else { axes })
+}
+
+/// Sources and their targets. A device is a source at most once and a target at most once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Pairs {
+    /// Every device sends `by` places along `axis`; past its end only if `wrap` is set.
+    Shift {
+        axis: Axis,
+        by: i32,
+        wrap: bool,
+    },
+    Listed(Vec<(u32, u32)>),
+}
+
+impl Pairs {
+    pub fn list(&self, devices: u32) -> Vec<(u32, u32)> {
+        match self {
+            Self::Listed(pairs) => pairs.clone(),
+            &Self::Shift { axis, by, wrap } => (0..devices)
+                .filter_map(|source| {
+                    let from = axis.coordinate(source);
+                    let to = i64::from(from) + i64::from(by);
+                    let wrapped = to.rem_euclid(axis.size.into());
+                    let target = source - from * axis.stride + wrapped as u32 * axis.stride;
+                    (wrap || wrapped == to).then_some((source, target))
+                })
+                .collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn regular_lists_become_strided() {
+        let axis = |size, stride| Axis { size, stride };
+        let transposed = vec![vec![2, 6, 3, 7], vec![0, 4, 1, 5]];
+        assert_eq!(Groups::from_lists(transposed, 8), Groups::Strided(vec![axis(2, 1), axis(2, 4)]));
+        assert_eq!(Groups::from_lists(vec![(0..6).collect()], 6), Groups::all(6));
+        for irregular in
+            [vec![vec![0, 1], vec![3, 2]], vec![vec![0, 3], vec![1, 2]], vec![vec![0, 1]], vec![vec![0, 0]]]
+        {
+            assert_eq!(Groups::from_lists(irregular.clone(), 4), Groups::Listed(irregular));
+        }
+    }
+
+    #[test]
+    fn a_shift_stays_on_its_axis() {
+        let shift = |wrap| Pairs::Shift { axis: Axis { size: 3, stride: 2 }, by: -1, wrap }.list(6);
+        assert_eq!(shift(false), [(2, 0), (3, 1), (4, 2), (5, 3)]);
+        assert_eq!(shift(true)[..2], [(0, 4), (1, 5)]);
+    }
+}

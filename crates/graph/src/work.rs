@@ -1,0 +1,93 @@
+//! What one kernel does, in terms that any compute model can price.
+
+use windtunnel_base::id_type;
+
+id_type! {
+    /// Index of a [`Work`] within its graph. Like kernels share one.
+    pub WorkId
+}
+
+/// The kind of number that arithmetic is done on. Signs and fp8 flavours do not change a rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum NumberType {
+    F64,
+    F32,
+    /// f32 operands that the hardware may multiply at reduced precision, as XLA allows by default.
+    Tf32,
+    Bf16,
+    F16,
+    F8,
+    F4,
+    I64,
+    I32,
+    I16,
+    I8,
+    I4,
+}
+
+impl NumberType {
+    pub const ALL: [Self; 12] = {
+        use NumberType::*;
+        [F64, F32, Tf32, Bf16, F16, F8, F4, I64, I32, I16, I8, I4]
+    };
+
+    pub fn name(self) -> &'static str {
+        ["f64", "f32", "tf32", "bf16", "f16", "f8", "f4", "i64", "i32", "i16", "i8", "i4"][self as usize]
+    }
+
+    /// Also takes the data sheets' spellings, such as `FP16` and `int8`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase().replace("fp", "f").replace("int", "i");
+        Self::ALL.into_iter().find(|number| number.name() == name)
+    }
+
+    /// Bits that one element takes in memory.
+    pub fn bits(self) -> u32 {
+        [64, 32, 32, 16, 16, 8, 4, 64, 32, 16, 8, 4][self as usize]
+    }
+}
+
+/// `batch` products of an m×k and a k×n matrix. A convolution is given as its implicit product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Matmul {
+    pub number: NumberType,
+    pub batch: u64,
+    pub m: u64,
+    pub n: u64,
+    pub k: u64,
+    /// Equals [`Matmul::dense_flops`] unless padding or a mask spares part of the product.
+    pub flops: u64,
+}
+
+impl Matmul {
+    /// 2·batch·m·n·k, or `None` if that overflows.
+    pub fn dense_flops(&self) -> Option<u64> {
+        [self.batch, self.m, self.n, self.k].into_iter().try_fold(2, u64::checked_mul)
+    }
+}
+
+/// The arithmetic and memory traffic of one kernel on one device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Work {
+    pub matmuls: Vec<Matmul>,
+    /// Arithmetic outside matrix products, at most one entry for each type.
+    pub vector_flops: Vec<(NumberType, u64)>,
+    /// Exponentials, roots and the like, which XLA counts apart from FLOPs.
+    pub transcendentals: u64,
+    /// Bytes read and written, by XLA's counting rules.
+    pub bytes: u64,
+    /// The part of `bytes` that lies in on-chip memory and costs no memory bandwidth.
+    pub on_chip_bytes: u64,
+    /// A measured or given duration, which replaces the compute model's.
+    pub duration: Option<windtunnel_base::Picos>,
+}
+
+impl Work {
+    pub fn matmul_flops(&self) -> f64 {
+        self.matmuls.iter().fold(0.0, |sum, matmul| sum + matmul.flops as f64)
+    }
+
+    pub fn flops(&self) -> f64 {
+        self.vector_flops.iter().fold(self.matmul_flops(), |sum, &(_, flops)| sum + flops as f64)
+    }
+}
