@@ -1,0 +1,121 @@
+//! The text form, the verifier and the passes, driven through hand-written graphs.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use windtunnel_graph::text::{parse, print};
+use windtunnel_graph::{Graph, ProgramId, Totals, peak_memory, stretch};
+
+const VERSION_1: &str = include_str!("fixtures/version-1.wtg");
+
+fn program(body: &str) -> String {
+    format!("windtunnel-graph devices=4\ngroups half size=2\nprogram main {{\n{body}\n}}")
+}
+
+fn graph(body: &str) -> Graph {
+    parse("test", &program(body)).unwrap()
+}
+
+#[test]
+fn version_1_opens_and_survives_print_then_parse() {
+    let first = parse("fixture", VERSION_1).unwrap();
+    let printed = print(&first);
+    let second = parse("printed", &printed).unwrap();
+    assert_eq!(print(&second), printed);
+    for graph in [first, second] {
+        let layer = 2.0 * 1024f64.powi(3) + 1000.0;
+        assert_eq!(Totals::of(&graph, ProgramId(0)).matmul_flops, 3.0 * layer);
+        assert_eq!(Totals::of(&graph, ProgramId(1)).matmul_flops, 3.0 * 0.75 * layer);
+        // Each of three layers keeps 1 MB, and the last holds another for a while.
+        assert_eq!(peak_memory(&graph, ProgramId(0)), 1_004_000_000);
+        assert_eq!(graph.caveats.values().next().unwrap().message, "Taken to be 3 \"steps\".");
+    }
+    for kept in ["after=out@1", "from=(rank+4)%8", "time=1.5us", "after=layer/product", "\"model/layer {0}\""] {
+        assert!(printed.contains(kept), "{kept} is missing from {printed}");
+    }
+}
+
+#[test]
+fn faults_are_named_with_their_place() {
+    let nested = "loop trips=1 {".repeat(100_000);
+    for (body, expected) in [
+        ("compute byts=1", "test:4:9: this `compute` takes no `byts`"),
+        ("compute bytes=1 bytes=2", "`bytes` is given twice"),
+        ("all-reduce", "test:4:1: `all-reduce` needs `bytes=…`"),
+        ("all-reduse bytes=1", "did you mean `all-reduce`"),
+        ("wait after=ghost", "test:4:12: there is no operation named `ghost`"),
+        ("a: wait\na: wait", "test:5:4: the name `a` is taken"),
+        ("a = wait", "name: kind"),
+        ("delay time=5", "needs a unit"),
+        ("send to=rank+1 bytes=1", "the peer of rank 3 is 4"),
+        ("send to=rank+1%4 bytes=1", "cannot read"),
+        ("branch { arm probability=0.5 { } }", "add up to 1, not 0.5"),
+        ("branch { arm probability=nan { } }", "add up to 1"),
+        ("loop trips=2 stream=side { }", "runs on the main stream"),
+        ("loop trips=2 {", "the file ends before this `program` is closed"),
+        ("compute matmul=f32:9999999x9999999x9999999", "overflow"),
+        ("compute source=\"open", "quote is not closed"),
+        ("call function=f }\nfunction f { call function=f", "test:5: `call.1`: this call leads back to itself"),
+        ("}\nprogram other ranks=3 {", "rank 3 already runs program `main`"),
+        ("}\ngroups g size=3\nfunction f {", "test:5:1: size 3 at stride 1 does not tile 4 devices"),
+        ("}\ngroups g members=0,1;1,2\nfunction f {", "device 1 is listed twice"),
+        (&nested, "nest more than 100 deep"),
+    ] {
+        let message = parse("test", &program(body)).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+    let newer = parse("test", "windtunnel-graph version=2 devices=1").unwrap_err();
+    assert!(newer.message().contains("up to version 1"));
+}
+
+#[test]
+fn calls_that_double_at_every_level_are_refused() {
+    let level = |n| format!("function f{n} {{ call function=f{0}\ncall function=f{0} }}\n", n + 1);
+    let text = program("call function=f0") + "\n" + &(0..60).map(level).collect::<String>() + "function f60 { wait }";
+    assert!(parse("test", &text).unwrap_err().message().contains("expand to more than"));
+}
+
+#[test]
+fn only_data_parallel_programs_stretch() {
+    let mut parallel = graph("compute flops=f32:1e9\nall-reduce bytes=1MB");
+    stretch(&mut parallel, 1000).unwrap();
+    let totals = Totals::of(&parallel, ProgramId(0));
+    assert_eq!(Vec::from_iter(totals.communication), [(("all-reduce", 1_000_000, 1000), 1.0)]);
+    for (body, expected) in [
+        ("all-reduce bytes=1 groups=half", "joins only 2"),
+        ("all-gather bytes=4", "depend on the device count"),
+        ("send to=0 bytes=1", "names its peers"),
+    ] {
+        assert!(stretch(&mut graph(body), 8).unwrap_err().message().contains(expected));
+    }
+    parallel.sharded = Some("`w` is split".into());
+    assert!(stretch(&mut parallel, 8).unwrap_err().message().contains("`w` is split"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn damaged_text_is_refused_or_round_trips(at in 0..VERSION_1.len(), cut in 0..12usize, patch in "[-0-9a-z{}=,;:@/\"\\\\ \n#é]{0,3}") {
+        let text = format!("{}{patch}{}", &VERSION_1[..at], &VERSION_1[(at + cut).min(VERSION_1.len())..]);
+        match parse("test", &text) {
+            Ok(graph) => prop_assert_eq!(print(&parse("printed", &print(&graph)).unwrap()), print(&graph)),
+            Err(error) => prop_assert!(error.location().is_some()),
+        }
+    }
+
+    #[test]
+    fn any_text_stays_text(name in ".{1,12}") {
+        let mut first = graph("a: compute stream=async\nwait after=a");
+        let op = first.ops.ids().next().unwrap();
+        first.ops[op].name = first.add_text(&name);
+        let second = parse("printed", &print(&first)).unwrap();
+        prop_assert_eq!(second.op_name(op), name);
+    }
+
+    #[test]
+    fn a_loop_peaks_like_its_unrolled_twin(steps in prop::collection::vec((0..9u64, 0..9u64), 1..5), trips in 0..6usize) {
+        let body: String = steps.iter().map(|(up, down)| format!("wait allocates={up} frees={down}\n")).collect();
+        let peak = |middle: String| peak_memory(&graph(&format!("wait allocates=200\n{middle}wait allocates=7")), ProgramId(0));
+        prop_assert_eq!(peak(format!("loop trips={trips} {{\n{body}}}\n")), peak(body.repeat(trips)));
+    }
+}
