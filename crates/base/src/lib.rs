@@ -1,11 +1,13 @@
 //! Units, ids, diagnostics and text files. This crate knows nothing else in Windtunnel.
 
+mod calendar;
 mod diagnostic;
 pub mod files;
 mod ids;
 mod time;
 pub mod units;
 
+pub use calendar::Calendar;
 pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable};
 pub use ids::{Id, IdVec, Slab};
 pub use time::Picos;

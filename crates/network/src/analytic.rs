@@ -1,0 +1,44 @@
+//! Latency plus bytes over bandwidth: every operation has the machine to itself.
+
+use windtunnel_base::Picos;
+
+use crate::transit::Transits;
+use crate::{InFlight, Message, MessageId, Network, Paths};
+
+pub struct AnalyticNetwork<'a> {
+    paths: &'a Paths,
+    transits: Transits,
+    started: Vec<MessageId>,
+}
+
+impl<'a> AnalyticNetwork<'a> {
+    pub fn new(paths: &'a Paths) -> Self {
+        Self { paths, transits: Transits::default(), started: Vec::new() }
+    }
+}
+
+impl Network for AnalyticNetwork<'_> {
+    fn send(&mut self, now: Picos, message: Message) {
+        self.transits.send(now, message);
+    }
+
+    fn next_event(&mut self) -> Option<Picos> {
+        self.transits.next_event()
+    }
+
+    fn advance(&mut self, to: Picos, delivered: &mut Vec<MessageId>) {
+        self.transits.advance(to, &mut self.started, delivered);
+        for id in self.started.drain(..) {
+            let transit = self.transits.get(id);
+            self.transits.set_rate(to, id, self.paths.solo_rate(transit.path).min(transit.max_rate));
+        }
+    }
+
+    fn in_flight(&mut self, now: Picos) -> Vec<InFlight> {
+        self.transits.in_flight(now)
+    }
+
+    fn skip(&mut self, time: Picos) {
+        self.transits.skip(time);
+    }
+}

@@ -1,0 +1,66 @@
+//! When messages arrive. This crate knows links and paths, never programs or collectives.
+
+mod analytic;
+mod flow;
+mod max_min;
+mod paths;
+mod transit;
+
+pub use paths::{LinkId, PathId, Paths};
+use windtunnel_base::{Picos, id_type};
+
+id_type! {
+    /// Names a message in flight. The sender picks it; small numbers keep the tables small.
+    pub MessageId
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub id: MessageId,
+    pub path: PathId,
+    pub bytes: f64,
+    /// Waited out first, on no bandwidth.
+    pub latency: Picos,
+    /// Bytes a second that the message never exceeds; infinite if only its links limit it.
+    pub max_rate: f64,
+    /// An undelivered message of the same connection that must drain first. It has one follower at most.
+    pub follows: Option<MessageId>,
+}
+
+/// A message in flight as seen from the present, so that two instants can be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InFlight {
+    pub id: MessageId,
+    /// Equal for two like messages exactly when they have come equally far.
+    pub progress: [u64; 2],
+}
+
+/// Carries messages over paths.
+///
+/// Each message is delivered exactly once, never before its latency has passed and its bytes could
+/// cross its path alone, and never before the message that it follows. The order of the sends
+/// within one instant does not change when anything arrives.
+pub trait Network {
+    fn send(&mut self, now: Picos, message: Message);
+    /// Returns `None` when idle. Any `send` invalidates the answer.
+    fn next_event(&mut self) -> Option<Picos>;
+    /// Appends deliveries. `to` must not pass `next_event`.
+    fn advance(&mut self, to: Picos, delivered: &mut Vec<MessageId>);
+    /// Everything undelivered, in no fixed order.
+    fn in_flight(&mut self, now: Picos) -> Vec<InFlight>;
+    /// Moves the present and everything in flight later by `time`.
+    fn skip(&mut self, time: Picos);
+}
+
+/// A network model that users can ask for by name.
+pub struct Model {
+    pub name: &'static str,
+    /// Whether unrelated messages slow each other down.
+    pub contends: bool,
+    pub build: for<'a> fn(&'a Paths) -> Box<dyn Network + 'a>,
+}
+
+pub const FLOW: Model = Model { name: "flow", contends: true, build: |paths| Box::new(flow::FlowNetwork::new(paths)) };
+pub const ANALYTIC: Model =
+    Model { name: "analytic", contends: false, build: |paths| Box::new(analytic::AnalyticNetwork::new(paths)) };
+pub const MODELS: &[Model] = &[ANALYTIC, FLOW];
