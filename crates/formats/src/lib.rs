@@ -1,1 +1,5 @@
-//! Foreign files to program graphs.
+//! Foreign files to program graphs, a folder for each format.
+//!
+//! This crate never knows how anything is simulated.
+
+pub mod hlo;

@@ -1,0 +1,95 @@
+//! The warnings of this reader, and their wording.
+
+use windtunnel_graph::Caveat;
+
+/// Something that was guessed or left out. Equal doubts share one caveat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Doubt<'a> {
+    CpuCompile,
+    Unoptimized,
+    /// With the count that was taken.
+    UnknownDevices(u32),
+    UnknownTripCount(&'a str),
+    UnknownBranch(&'a str),
+    /// An opcode or custom-call target of which only the operands and results are known.
+    Opaque(&'a str),
+    /// A custom-call target whose kernels state their own cost.
+    SelfEstimated(&'a str),
+    /// A kernel whose time its FLOPs and bytes describe poorly.
+    RoughCost(&'a str),
+    /// An operation whose true size is known only at run time.
+    UpperBound(&'a str),
+    HostTransfer(&'a str),
+}
+
+impl<'a> Doubt<'a> {
+    /// The name that its message offers for `--kernel-cost`.
+    pub fn kernel(self) -> Option<&'a str> {
+        match self {
+            Self::Opaque(name) | Self::SelfEstimated(name) | Self::RoughCost(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn caveat(self, line: u32) -> Caveat {
+        let (code, subject, message) = match self {
+            Self::CpuCompile => (
+                "cpu-compile",
+                "",
+                "XLA's CPU compiler made this dump: it widens bf16 to f32 and overlaps no communication. \
+                 Compile for the accelerator (docs/hlo.md)."
+                    .into(),
+            ),
+            Self::Unoptimized => (
+                "unoptimized",
+                "",
+                "This module is not optimised: nothing is fused, so bytes are overstated, and nothing overlaps. \
+                 Give the compiled module (docs/hlo.md)."
+                    .into(),
+            ),
+            Self::UnknownDevices(count) => (
+                "unknown-devices",
+                "",
+                format!("The module does not say how many devices run it; taking {count}. Give --devices N."),
+            ),
+            Self::UnknownTripCount(name) => (
+                Caveat::UNKNOWN_TRIP_COUNT,
+                name,
+                format!("Loop `{name}` has no known trip count and runs once. Give --trip-count {name}=N."),
+            ),
+            Self::UnknownBranch(name) => (
+                "unknown-branch",
+                name,
+                format!("The branches of `{name}` are taken as equally likely. Give --branch {name}=P,Q."),
+            ),
+            Self::Opaque(name) => (
+                Caveat::UNKNOWN_OP,
+                name,
+                format!("`{name}` is opaque, so only its bytes are charged. Give --kernel-cost '{name}=TIME'."),
+            ),
+            Self::SelfEstimated(name) => (
+                Caveat::UNKNOWN_OP,
+                name,
+                format!("`{name}` is opaque, so its own cost estimate is charged. Give --kernel-cost '{name}=TIME'."),
+            ),
+            Self::RoughCost(name) => (
+                "rough-cost",
+                name,
+                format!(
+                    "`{name}` is likely slower than its FLOPs and bytes suggest. Give --kernel-cost '{name}=TIME'."
+                ),
+            ),
+            Self::UpperBound(name) => (
+                "upper-bound",
+                name,
+                format!("The size of `{name}` is known only at run time, so its whole buffer is charged."),
+            ),
+            Self::HostTransfer(name) => (
+                "host-transfer",
+                name,
+                format!("`{name}` involves the host, which is not modelled; it is charged as work on the device."),
+            ),
+        };
+        Caveat { code: code.into(), subject: subject.into(), message, line }
+    }
+}

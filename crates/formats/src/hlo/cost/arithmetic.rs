@@ -1,0 +1,174 @@
+//! The arithmetic of each opcode. A multiply-add is two FLOPs, and transcendentals count apart.
+
+use windtunnel_base::Result;
+use windtunnel_graph::{Matmul, NumberType, Work};
+
+use super::convolution::{Direction, Window};
+use super::{Costs, custom_calls, products};
+use crate::hlo::caveats::Doubt;
+use crate::hlo::syntax::{Element, InstructionId, Key, Opcode, Shape};
+
+/// The most products of unlike shapes, and the most collectives, in one fusion.
+pub const MAX_PARTS: usize = 256;
+
+#[derive(Default)]
+pub struct Arithmetic<'a> {
+    matmuls: Vec<Matmul>,
+    /// By [`NumberType`].
+    vector_flops: [u64; NumberType::ALL.len()],
+    transcendentals: u64,
+    pub doubt: Option<Doubt<'a>>,
+}
+
+impl<'a> Arithmetic<'a> {
+    pub fn add_flops(&mut self, element: Element, flops: u64) {
+        let sum = &mut self.vector_flops[element.number() as usize];
+        *sum = sum.saturating_add(flops);
+    }
+
+    pub fn add_transcendentals(&mut self, count: u64) {
+        self.transcendentals = self.transcendentals.saturating_add(count);
+    }
+
+    /// Products of one shape become one larger batch.
+    pub fn add_matmul(&mut self, matmul: Matmul) {
+        let shape = |matmul: &Matmul| (matmul.number, matmul.m, matmul.n, matmul.k);
+        match self.matmuls.iter_mut().find(|known| shape(known) == shape(&matmul)) {
+            _ if matmul.flops == 0 => {}
+            Some(known) => {
+                known.batch = known.batch.saturating_add(matmul.batch);
+                known.flops = known.flops.saturating_add(matmul.flops);
+            }
+            None => self.matmuls.push(matmul),
+        }
+    }
+
+    /// A kernel has one caveat, and an unknown operation is the gravest.
+    pub fn add_doubt(&mut self, doubt: Doubt<'a>) {
+        if self.doubt.is_none() || matches!(doubt, Doubt::Opaque(_) | Doubt::SelfEstimated(_)) {
+            self.doubt = Some(doubt);
+        }
+    }
+
+    fn add_runs(&mut self, body: &Self, runs: u64) {
+        for (sum, flops) in self.vector_flops.iter_mut().zip(body.vector_flops) {
+            *sum = sum.saturating_add(flops.saturating_mul(runs));
+        }
+        self.add_transcendentals(body.transcendentals.saturating_mul(runs));
+        for &matmul in &body.matmuls {
+            let [batch, flops] = [matmul.batch, matmul.flops].map(|count| count.saturating_mul(runs));
+            self.add_matmul(Matmul { batch, flops, ..matmul });
+        }
+        body.doubt.into_iter().for_each(|doubt| self.add_doubt(doubt));
+    }
+
+    pub fn overflows(&self) -> bool {
+        self.transcendentals == u64::MAX
+            || self.vector_flops.contains(&u64::MAX)
+            || self.matmuls.iter().any(|matmul| matmul.flops == u64::MAX || matmul.dense_flops().is_none())
+    }
+
+    pub fn into_work(self) -> Work {
+        let vector_flops = NumberType::ALL.into_iter().zip(self.vector_flops).filter(|entry| entry.1 > 0).collect();
+        Work { matmuls: self.matmuls, vector_flops, transcendentals: self.transcendentals, ..Work::default() }
+    }
+}
+
+/// n·⌈log₂ n⌉ comparisons.
+pub fn sort_flops(keys: &Shape) -> u64 {
+    keys.elements.saturating_mul(keys.elements.next_power_of_two().ilog2().into())
+}
+
+/// An array's elements times its last dimension: n³ for each square matrix of a batch.
+pub fn cubed(matrices: &Shape) -> u64 {
+    matrices.elements.saturating_mul(matrices.dimensions.last().copied().unwrap_or(1))
+}
+
+pub fn triangular_solve_flops(triangle: &Shape, right_side: &Shape) -> u64 {
+    right_side.elements.saturating_mul(2 * triangle.dimensions.last().copied().unwrap_or(1))
+}
+
+impl<'a> Costs<'a> {
+    pub(super) fn add_arithmetic(&mut self, id: InstructionId, sum: &mut Arithmetic<'a>) -> Result<()> {
+        let module = self.module;
+        let operand = |index: usize| module.shape(module.operands(id)[index]);
+        let result = module.first_array(module.result(id));
+        match module.opcode(id) {
+            Opcode::Elementwise if result.element == Element::Predicate => {
+                sum.add_flops(operand(0).element, result.elements);
+            }
+            Opcode::Elementwise => sum.add_flops(result.element, result.elements),
+            Opcode::Transcendental | Opcode::Random => sum.add_transcendentals(module.result(id).elements),
+            Opcode::Fusion => {
+                let summary = self.summary_of_fusion(id)?;
+                sum.add_runs(&summary.arithmetic, 1);
+                if let Some(groups) = products::groups_skipped_by_mask(module, id) {
+                    sum.matmuls.iter_mut().for_each(|matmul| matmul.flops = matmul.flops.div_ceil(groups));
+                }
+            }
+            Opcode::Call => self.add_body(id, Key::ToApply, 1, sum)?,
+            Opcode::Map => self.add_body(id, Key::ToApply, result.elements, sum)?,
+            Opcode::Reduce => {
+                self.add_body(id, Key::ToApply, operand(0).elements.saturating_sub(result.elements), sum)?;
+            }
+            Opcode::ReduceWindow => {
+                let runs = Window::of(module, id)?.reductions_per_result(result).saturating_mul(result.elements);
+                self.add_body(id, Key::ToApply, runs, sum)?;
+            }
+            Opcode::SelectAndScatter => {
+                let (sources, window) = (operand(1).elements, Window::of(module, id)?.elements());
+                self.add_body(id, Key::Select, sources.saturating_mul(window - 1), sum)?;
+                self.add_body(id, Key::Scatter, sources, sum)?;
+            }
+            Opcode::Scatter => self.add_body(id, Key::ToApply, operand(module.operands(id).len() - 1).elements, sum)?,
+            Opcode::Sort => sum.add_flops(operand(0).element, sort_flops(operand(0))),
+            Opcode::TopK => sum.add_flops(operand(0).element, operand(0).elements),
+            Opcode::BatchNorm => sum.add_flops(result.element, result.elements * custom_calls::NORM_FLOPS),
+            Opcode::Fft => {
+                let lengths = module.numbers(id, Key::FftLength)?;
+                let passes =
+                    lengths.iter().map(|length| u64::from(length.max(&1).ilog2())).fold(1, u64::saturating_mul);
+                sum.add_flops(result.element, passes.saturating_mul(8 * operand(0).elements));
+            }
+            Opcode::Cholesky => {
+                sum.add_flops(result.element, cubed(operand(0)) / 3);
+                sum.add_doubt(Doubt::RoughCost("cholesky"));
+            }
+            Opcode::TriangularSolve => {
+                sum.add_flops(result.element, triangular_solve_flops(operand(0), operand(1)));
+                sum.add_doubt(Doubt::RoughCost("triangular-solve"));
+            }
+            Opcode::Dot | Opcode::RaggedDot => {
+                sum.add_matmul(products::dot(module, id)?);
+                // Like XLA, this counts a complex multiply-add as two FLOPs, although it takes eight.
+                if matches!(result.element, Element::Complex(_)) {
+                    sum.add_doubt(Doubt::RoughCost("dot"));
+                }
+            }
+            Opcode::Convolution => sum.add_matmul(self.taps.convolution(module, id, Direction::Forward)?),
+            Opcode::CustomCall => custom_calls::add_arithmetic(module, id, &mut self.taps, sum)?,
+            Opcode::Infeed | Opcode::Outfeed => sum.add_doubt(Doubt::HostTransfer(module.spelling(id))),
+            Opcode::Send | Opcode::Receive if module.text_of(id, Key::IsHostTransfer) == "true" => {
+                sum.add_doubt(Doubt::HostTransfer(module.spelling(id)));
+            }
+            // The lowering takes these itself, except within a fusion or a reducer.
+            Opcode::While | Opcode::Conditional | Opcode::Async | Opcode::Send | Opcode::Receive | Opcode::Unknown => {
+                sum.add_doubt(Doubt::Opaque(module.spelling(id)));
+            }
+            _ => {}
+        }
+        if sum.matmuls.len() > MAX_PARTS {
+            return Err(module.error(id, format!("a fusion holds more than {MAX_PARTS} products of unlike shapes")));
+        }
+        Ok(())
+    }
+
+    fn add_body(&mut self, id: InstructionId, key: Key, runs: u64, sum: &mut Arithmetic<'a>) -> Result<()> {
+        let body = self.summary(self.module.callee(id, key)?)?;
+        if !body.collectives.is_empty() {
+            return Err(self.module.error(id, "a computation that runs inside a kernel holds a collective"));
+        }
+        sum.add_runs(&body.arithmetic, runs);
+        Ok(())
+    }
+}

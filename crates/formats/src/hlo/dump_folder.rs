@@ -1,0 +1,77 @@
+//! Finds the module that matters among the files of an `--xla_dump_to` folder.
+
+use std::path::{Path, PathBuf};
+
+use windtunnel_base::files::{MAX_WORKLOAD_BYTES, read_text};
+use windtunnel_base::units::show_count;
+use windtunnel_base::{Diagnostic, Result};
+use windtunnel_graph::{ProgramId, Totals};
+
+use super::{COMPILE_ADVICE, Options};
+
+#[derive(Clone, Debug)]
+pub struct Pick {
+    pub path: PathBuf,
+    /// Why this file, as a clause such as "the only optimised module".
+    pub reason: String,
+}
+
+/// The stages of compilation that are worth reading, the best first, by how their file names end.
+/// The empty ending takes modules that were saved by hand.
+const STAGES: [(&[&str], &str); 4] = [
+    (&["after_optimizations", "after_codegen"], "optimised module"),
+    (&["after_spmd_partitioner"], "partitioned module"),
+    (&["before_optimizations"], "unoptimised module"),
+    (&[""], "module"),
+];
+
+/// Picks the module that does the most work, among those at the latest stage of compilation.
+///
+/// Size would mislead: the code that initialises a model is often longer than its training step.
+pub fn pick_from_dump_folder(folder: &Path) -> Result<Pick> {
+    let fault = |message: String| Diagnostic::new(message).in_file(&folder.display().to_string());
+    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.map_err(|error| fault(format!("cannot read it: {error}")))?;
+    files.retain(|path| stem(path).is_some() && path.is_file());
+    files.sort();
+    for (endings, noun) in STAGES {
+        let ends_with = |path: &PathBuf, ending| stem(path).is_some_and(|stem| stem.ends_with(ending));
+        let ending = endings.iter().find(|&&ending| files.iter().any(|path| ends_with(path, ending)));
+        let Some(&ending) = ending else { continue };
+        let paths: Vec<_> = files.iter().filter(|path| ends_with(path, ending)).collect();
+        if let ([path], false) = (&paths[..], ending.is_empty()) {
+            return Ok(Pick { path: path.to_path_buf(), reason: format!("the only {noun}") });
+        }
+        if let Some(pick) = busiest(&paths, noun)? {
+            return Ok(pick);
+        }
+    }
+    Err(fault("the folder holds no HLO text".into()).with_help(COMPILE_ADVICE))
+}
+
+/// The name of a text file without its extensions.
+fn stem(path: &Path) -> Option<&str> {
+    let name = path.file_name()?.to_str()?;
+    let name = name.strip_suffix(".gz").unwrap_or(name);
+    name.strip_suffix(".txt").or_else(|| name.strip_suffix(".hlo"))
+}
+
+/// A module that cannot be read might be the main one, so it is an error.
+fn busiest(paths: &[&PathBuf], noun: &str) -> Result<Option<Pick>> {
+    let mut modules = Vec::new();
+    for &path in paths {
+        let text = read_text(path, MAX_WORKLOAD_BYTES)?;
+        if super::syntax::first_word(&text) == "HloModule" {
+            let graph = super::read(&path.display().to_string(), &text, &Options::default())?;
+            let totals = Totals::of(&graph, ProgramId(0));
+            modules.push((totals.flops + totals.bytes_accessed, path));
+        }
+    }
+    let reason = match modules.len() {
+        1 => format!("the only {noun}"),
+        count => format!("of {}, it has the most FLOPs and bytes", show_count(count as u64, noun)),
+    };
+    // Of equals this takes the last, which XLA compiled last.
+    let busiest = modules.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
+    Ok(busiest.map(|(_, path)| Pick { path: path.clone(), reason }))
+}

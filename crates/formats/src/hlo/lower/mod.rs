@@ -1,0 +1,267 @@
+//! Writes a module into a graph, as one program for all devices in the order of the text.
+
+mod asynchronous;
+mod communication;
+mod control;
+mod sources;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use windtunnel_base::{IdVec, Result};
+use windtunnel_graph::{Block, BlockId, CaveatId, Graph, Op, OpId, OpKind, Program, RankRange, Stream};
+
+use super::caveats::Doubt;
+use super::cost::{self, Costs, Kernel};
+use super::devices::Devices;
+use super::memory;
+use super::options::{KernelCost, Options, Overrides};
+use super::origin::{Compiler, Origin};
+use super::sharding;
+use super::syntax::{ComputationId, InstructionId, Key, Module, Opcode, Phase};
+use super::trips::TripCounter;
+use asynchronous::Handles;
+use sources::Sources;
+
+pub fn lower<'a>(module: &'a Module<'a>, options: &'a Options) -> Result<Graph> {
+    let mut lowering = Lowering::new(module, options)?;
+    let entry = lowering.block(None, |lowering, block| lowering.inline(module.entry, block, Placement::Main))?;
+    lowering.connect_waits()?;
+    lowering.check_options()?;
+    let Lowering { mut graph, resident_bytes, .. } = lowering;
+    let ranks = vec![RankRange::all(graph.devices)];
+    let name = module.computations[module.entry].name.into();
+    graph.programs.push(Program { name, ranks, entry, resident_bytes });
+    graph.sharded = sharding::evidence_of_split_model(module);
+    Ok(graph)
+}
+
+/// Where the operations of an instruction run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Placement {
+    Main,
+    /// On whichever background stream their kind uses.
+    Background,
+    /// In order, on the named stream of an asynchronous call.
+    Thread(windtunnel_graph::StreamId),
+}
+
+/// A block while it is written.
+#[derive(Default)]
+struct Draft {
+    ops: Vec<OpId>,
+    /// Memory that instructions without an operation have taken. The next operation carries it.
+    unclaimed_bytes: u64,
+}
+
+struct Lowering<'a> {
+    module: &'a Module<'a>,
+    origin: Origin,
+    has_global_shapes: bool,
+    graph: Graph,
+    devices: Devices<'a>,
+    costs: Costs<'a>,
+    trips: TripCounter,
+    sources: Sources<'a>,
+    handles: Handles<'a>,
+    caveats: FxHashMap<Doubt<'a>, CaveatId>,
+    functions: FxHashMap<(ComputationId, Placement), BlockId>,
+    op_names: FxHashSet<&'a str>,
+    resident_bytes: u64,
+    /// Whether each computation has been written out, and how many more instructions may be.
+    written: IdVec<ComputationId, bool>,
+    instructions_left: usize,
+    trip_counts: Overrides<'a, u64>,
+    /// The count for every loop without one, and whether any loop took it.
+    default_trips: Option<(u64, bool)>,
+    kernel_costs: Overrides<'a, &'a KernelCost>,
+    branch_probabilities: Overrides<'a, &'a [f64]>,
+}
+
+impl<'a> Lowering<'a> {
+    fn new(module: &'a Module<'a>, options: &'a Options) -> Result<Self> {
+        let origin = Origin::of(module);
+        let has_global_shapes = !origin.optimized && sharding::check_partitioned(module)?;
+        let devices = Devices::of(module, options.devices)?;
+        let mut graph = Graph::default();
+        (graph.name, graph.file, graph.devices) = (module.name.into(), module.file.into(), devices.count());
+        let doubts = [
+            (origin.compiler == Compiler::Cpu, Doubt::CpuCompile),
+            (!origin.optimized, Doubt::Unoptimized),
+            (devices.guessed, Doubt::UnknownDevices(devices.count())),
+        ];
+        graph.caveats = doubts.into_iter().filter(|doubt| doubt.0).map(|doubt| doubt.1.caveat(0)).collect();
+        let trip_counts = options.trip_counts.iter().filter_map(|(name, count)| Some((name.as_deref()?, *count)));
+        let kernel_costs = options.kernel_costs.iter().map(|(name, cost)| (name.as_str(), cost));
+        let probabilities = options.branch_probabilities.iter().map(|(name, list)| (name.as_str(), &list[..]));
+        Ok(Self {
+            module,
+            origin,
+            has_global_shapes,
+            graph,
+            devices,
+            costs: Costs::new(module),
+            trips: TripCounter::new(),
+            sources: Sources::default(),
+            handles: Handles::default(),
+            caveats: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            op_names: FxHashSet::default(),
+            resident_bytes: 0,
+            written: IdVec::filled(false, module.computations.len()),
+            // Only the callees of asynchronous starts are written out more than once.
+            instructions_left: 8 * module.ids().len() + (1 << 16),
+            trip_counts: Overrides::new("--trip-count", "loop", trip_counts),
+            default_trips: options.trip_counts.iter().rfind(|given| given.0.is_none()).map(|given| (given.1, false)),
+            kernel_costs: Overrides::new("--kernel-cost", "kernel", kernel_costs),
+            branch_probabilities: Overrides::new("--branch", "conditional", probabilities),
+        })
+    }
+
+    fn check_options(&self) -> Result<()> {
+        self.check_default_trips()?;
+        self.trip_counts.check_all_taken()?;
+        self.kernel_costs.check_all_taken()?;
+        self.branch_probabilities.check_all_taken()
+    }
+
+    fn block(
+        &mut self,
+        function: Option<String>,
+        fill: impl FnOnce(&mut Self, &mut Draft) -> Result<()>,
+    ) -> Result<BlockId> {
+        let mut draft = Draft::default();
+        fill(self, &mut draft)?;
+        if let Some(&last) = draft.ops.last() {
+            self.graph.ops[last].allocates = self.graph.ops[last].allocates.saturating_add(draft.unclaimed_bytes);
+        }
+        Ok(self.graph.blocks.push(Block { function, ops: draft.ops }))
+    }
+
+    /// Appends the operations of a computation to `block`.
+    fn inline(&mut self, id: ComputationId, block: &mut Draft, placement: Placement) -> Result<()> {
+        let (module, computation) = (self.module, &self.module.computations[id]);
+        let too_many = || module.error(computation.root, "asynchronous calls repeat it too often to write them out");
+        self.instructions_left = self.instructions_left.checked_sub(computation.ids().len()).ok_or_else(too_many)?;
+        let lifetimes = memory::lifetimes(module, &mut self.costs, id, self.has_global_shapes)?;
+        if !std::mem::replace(&mut self.written[id], true) {
+            self.resident_bytes = self.resident_bytes.saturating_add(lifetimes.resident_bytes);
+        }
+        for (id, change) in computation.ids().zip(lifetimes.changes) {
+            block.unclaimed_bytes = block.unclaimed_bytes.saturating_add(change.allocates);
+            match module.phase(id) {
+                Phase::Whole => self.instruction(id, block, placement)?,
+                Phase::Start => self.start(id, block, placement)?,
+                Phase::Update => {}
+                Phase::Done => self.done(id, block, placement),
+            }
+            let unclaimed = change.frees.min(block.unclaimed_bytes);
+            block.unclaimed_bytes -= unclaimed;
+            if let Some(&last) = block.ops.last() {
+                self.graph.ops[last].frees = self.graph.ops[last].frees.saturating_add(change.frees - unclaimed);
+            }
+        }
+        Ok(())
+    }
+
+    fn instruction(&mut self, id: InstructionId, block: &mut Draft, placement: Placement) -> Result<()> {
+        let module = self.module;
+        match module.opcode(id) {
+            Opcode::While => self.the_loop(id, block, placement),
+            Opcode::Conditional => self.branch(id, block, placement),
+            Opcode::Call => self.enter(id, module.callee(id, Key::ToApply)?, block, placement),
+            Opcode::Async => self.inline(module.callee(id, Key::Calls)?, block, placement),
+            Opcode::Fusion if !self.costs.summary_of_fusion(id)?.collectives.is_empty() => {
+                self.fusion_with_collectives(id, block, placement)
+            }
+            Opcode::Send | Opcode::Receive if module.text_of(id, Key::IsHostTransfer) != "true" => {
+                self.transfer(id, block)
+            }
+            opcode if opcode.is_collective() => self.collective(id, id, false, block, placement).map(drop),
+            _ if cost::is_free(module, id)? || self.runs_on_scalar_unit(id) => Ok(()),
+            _ => {
+                let kernel = self.costs.kernel(id)?;
+                self.kernel(id, kernel, block, placement);
+                Ok(())
+            }
+        }
+    }
+
+    /// A TPU does its index arithmetic beside its kernels, on a unit that launches nothing.
+    fn runs_on_scalar_unit(&self, id: InstructionId) -> bool {
+        let module = self.module;
+        self.origin.compiler == Compiler::Tpu
+            && module.phase(id) == Phase::Whole
+            && matches!(module.opcode(id), Opcode::Elementwise | Opcode::Copy)
+            && module.shape(id).rank() == 0
+            && module.shape(id).elements == 1
+    }
+
+    fn kernel(&mut self, id: InstructionId, mut kernel: Kernel<'a>, block: &mut Draft, placement: Placement) {
+        let module = self.module;
+        if !self.kernel_costs.is_empty() {
+            // A fusion also answers to the name of the opaque kernel inside it.
+            let names = [
+                Some(module.name(id)),
+                cost::kernel_name(module, id),
+                module.attribute(id, Key::Target).map(|_| module.text_of(id, Key::Target)),
+                kernel.doubt.and_then(Doubt::kernel),
+                Some(module.spelling(id)),
+            ];
+            if let Some(cost) = self.kernel_costs.find(names.into_iter().flatten()) {
+                kernel.override_with(module, id, cost);
+            }
+        }
+        let is_transfer = match module.opcode(id) {
+            Opcode::Infeed | Opcode::Outfeed | Opcode::Send | Opcode::Receive => true,
+            Opcode::Copy | Opcode::Slice | Opcode::DynamicSlice | Opcode::DynamicUpdateSlice => {
+                placement != Placement::Main
+            }
+            _ => false,
+        };
+        let kind = if is_transfer && kernel.work.flops() == 0.0 { OpKind::Copy } else { OpKind::Compute };
+        let kind = kind(self.graph.works.intern(kernel.work));
+        self.emit(id, kind, placement.stream_or(Stream::Async), kernel.doubt, block);
+    }
+
+    fn emit(
+        &mut self,
+        id: InstructionId,
+        kind: OpKind,
+        stream: Stream,
+        doubt: Option<Doubt<'a>>,
+        block: &mut Draft,
+    ) -> OpId {
+        let op = self.emit_named(self.module.name(id), id, kind, block);
+        let caveat = doubt.map(|doubt| self.caveat(doubt, id));
+        (self.graph.ops[op].stream, self.graph.ops[op].caveat) = (stream, caveat);
+        op
+    }
+
+    /// The caveat is placed at the first instruction that raises the doubt.
+    fn caveat(&mut self, doubt: Doubt<'a>, id: InstructionId) -> CaveatId {
+        *self.caveats.entry(doubt).or_insert_with(|| self.graph.caveats.push(doubt.caveat(self.module.line(id))))
+    }
+
+    /// Appends an operation on the main stream, with the line and source of `id`.
+    fn emit_named(&mut self, name: &'a str, id: InstructionId, kind: OpKind, block: &mut Draft) -> OpId {
+        // No name in HLO has a `$`.
+        let name = match self.op_names.insert(name) {
+            true => self.graph.add_text(name),
+            false => self.graph.add_text(&format!("{name}${}", self.graph.ops.len())),
+        };
+        let source = self.sources.of(self.module, id, &mut self.graph);
+        let allocates = std::mem::take(&mut block.unclaimed_bytes);
+        let op = self.graph.ops.push(Op { allocates, source, line: self.module.line(id), ..Op::new(name, kind) });
+        block.ops.push(op);
+        op
+    }
+}
+
+impl Placement {
+    fn stream_or(self, background: Stream) -> Stream {
+        match self {
+            Self::Main => Stream::Main,
+            Self::Background => background,
+            Self::Thread(stream) => Stream::Named(stream),
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! When each buffer of a computation is taken and given back, in the order of the text.
+//!
+//! A value is a run of buffers, one for each of its arrays. Tuples, views, loops and updates in
+//! place share the buffers of their operands. The parameters and the result of a computation
+//! belong to its caller, so its own buffers add up to nothing over one run.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use windtunnel_base::Result;
+
+use super::cost::{self, Costs};
+use super::sharding;
+use super::syntax::{Computation, ComputationId, InstructionId, Key, Module, Opcode, Phase, Shape, values};
+
+/// The bytes that one instruction takes before it runs and gives back afterwards.
+#[derive(Clone, Copy, Default)]
+pub struct Change {
+    pub allocates: u64,
+    pub frees: u64,
+}
+
+pub struct Lifetimes {
+    /// By position in the computation.
+    pub changes: Vec<Change>,
+    /// Constants and, for the entry computation, arguments.
+    pub resident_bytes: u64,
+}
+
+struct Buffer {
+    bytes: u64,
+    born: u32,
+    last_use: u32,
+    /// The buffer whose memory it takes over; itself if there is none.
+    home: u32,
+    owner: Owner,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    /// The computation, which frees it after its last use.
+    Local,
+    /// A local buffer whose memory a later one has taken over.
+    Replaced,
+    Argument,
+    Constant,
+    Result,
+}
+
+/// `has_global_shapes` says that split arguments still have the size of the whole array.
+pub fn lifetimes<'a>(
+    module: &'a Module<'a>,
+    costs: &mut Costs<'a>,
+    id: ComputationId,
+    has_global_shapes: bool,
+) -> Result<Lifetimes> {
+    let computation = &module.computations[id];
+    let (buffers, slots, values, overwritable) = Default::default();
+    let mut plan = Plan { module, computation, has_global_shapes, buffers, slots, values, overwritable };
+    computation.ids().try_for_each(|id| plan.define(costs, id))?;
+    plan.overwrite_dying_operands();
+    Ok(plan.finish(id == module.entry))
+}
+
+struct Plan<'a> {
+    module: &'a Module<'a>,
+    computation: &'a Computation<'a>,
+    has_global_shapes: bool,
+    buffers: Vec<Buffer>,
+    /// Indices of buffers, of which each value is a run.
+    slots: Vec<u32>,
+    /// By position in the computation.
+    values: Vec<Range<u32>>,
+    /// A new buffer, and an operand's buffer that it may take over if that dies at its birth.
+    overwritable: Vec<(u32, u32)>,
+}
+
+impl<'a> Plan<'a> {
+    fn value(&self, id: InstructionId) -> Range<u32> {
+        self.values[self.computation.position(id)].clone()
+    }
+
+    /// The slots of one member of a tuple, or of the whole value for `None`.
+    fn part(&self, shape: &Shape, value: Range<u32>, index: Option<usize>) -> Option<Range<u32>> {
+        let Some(index) = index else { return Some(value) };
+        let (member, before) = self.module.member(shape, index)?;
+        Some(value.start + before..value.start + before + member.arrays)
+    }
+
+    fn define(&mut self, costs: &mut Costs<'a>, id: InstructionId) -> Result<()> {
+        let (module, position) = (self.module, self.values.len() as u32);
+        let (operands, shape) = (module.operands(id), module.shape(id));
+        let shared = self.shared_value(id)?.filter(|value| value.len() == shape.arrays as usize);
+        // A view alone does not keep a buffer alive; whatever uses the view does.
+        if shared.is_none() || !module.opcode(id).is_free() {
+            operands.iter().for_each(|&operand| self.keep_until(self.value(operand), position));
+        }
+        if module.phase(id) == Phase::Done && module.phase(operands[0]) == Phase::Start {
+            module.operands(operands[0]).iter().for_each(|&source| self.keep_until(self.value(source), position));
+        }
+        let value = match shared {
+            Some(value) => value,
+            None => {
+                let value = self.new_buffers(id, position);
+                self.update_in_place(costs, id, value.clone())?;
+                value
+            }
+        };
+        self.values.push(value);
+        Ok(())
+    }
+
+    fn keep_until(&mut self, value: Range<u32>, position: u32) {
+        value.for_each(|slot| self.buffers[self.slots[slot as usize] as usize].last_use = position);
+    }
+
+    /// The value of an instruction that makes no buffer of its own.
+    fn shared_value(&mut self, id: InstructionId) -> Result<Option<Range<u32>>> {
+        let module = self.module;
+        let operands = module.operands(id);
+        let Some(&first) = operands.first() else { return Ok(None) };
+        let member = |index| self.part(module.shape(first), self.value(first), index);
+        Ok(match (module.opcode(id), module.phase(id)) {
+            (_, Phase::Update) => member(None),
+            (_, Phase::Done) => member(module.result_slot(first)),
+            (_, Phase::Start) => None,
+            (Opcode::GetTupleElement, _) => {
+                let index = module.cursor_at(module.required(id, Key::Index)?).number()?;
+                let absent = || module.error(id, format!("its operand has no member {index}"));
+                Some(member(Some(index as usize)).ok_or_else(absent)?)
+            }
+            (Opcode::Tuple, _) => {
+                let arrays: u64 = module.operand_shapes(id).map(|shape| u64::from(shape.arrays)).sum();
+                if arrays != u64::from(module.shape(id).arrays) {
+                    return Err(
+                        module.error(id, format!("its operands hold {arrays} arrays, which its shape does not"))
+                    );
+                }
+                let start = self.slots.len() as u32;
+                for &operand in operands {
+                    let value = self.value(operand);
+                    self.slots.extend_from_within(value.start as usize..value.end as usize);
+                }
+                Some(start..self.slots.len() as u32)
+            }
+            (Opcode::View | Opcode::While | Opcode::DynamicUpdateSlice | Opcode::Scatter, _) => member(None),
+            (Opcode::Transpose, _) if cost::is_free(module, id)? => member(None),
+            (Opcode::CustomCall, _) if cost::is_annotation(module, id) => member(None),
+            _ => None,
+        })
+    }
+
+    fn new_buffers(&mut self, id: InstructionId, position: u32) -> Range<u32> {
+        let (module, start) = (self.module, self.slots.len() as u32);
+        let owner = match module.opcode(id) {
+            Opcode::Parameter => Owner::Argument,
+            Opcode::Constant => Owner::Constant,
+            _ => Owner::Local,
+        };
+        let shards = if self.has_global_shapes && owner == Owner::Argument { sharding::shards(module, id) } else { 1 };
+        module.for_each_array(module.shape(id), &mut |array| {
+            let (home, bytes) = (self.buffers.len() as u32, array.device_bytes().div_ceil(shards));
+            self.buffers.push(Buffer { bytes, born: position, last_use: position, home, owner });
+            self.slots.push(home);
+        });
+        start..self.slots.len() as u32
+    }
+
+    /// Puts the buffers of `source` in the slots of `target`, whose own buffers then go unused.
+    fn share(&mut self, target: Option<Range<u32>>, source: Option<Range<u32>>) {
+        let Some((target, source)) = target.zip(source).filter(|(target, source)| target.len() == source.len()) else {
+            return;
+        };
+        for (target, source) in target.zip(source) {
+            let (new, old) = (self.slots[target as usize], self.slots[source as usize]);
+            if self.buffers[new as usize].born == self.values.len() as u32 {
+                self.buffers[new as usize].bytes = 0;
+            }
+            self.slots[target as usize] = old;
+        }
+    }
+
+    /// Finds the parts of a new value that must, or may, lie where an operand does.
+    fn update_in_place(&mut self, costs: &mut Costs<'a>, id: InstructionId, value: Range<u32>) -> Result<()> {
+        let module = self.module;
+        let (operands, shape) = (module.operands(id), module.shape(id));
+        let mut result = value.clone();
+        if module.phase(id) == Phase::Start {
+            // Apart from its result, a start holds its operands and a few words of context.
+            result = self.part(shape, value.clone(), module.result_slot(id)).unwrap_or(result);
+            for slot in value.filter(|slot| !result.contains(slot)) {
+                self.buffers[self.slots[slot as usize] as usize].bytes = 0;
+            }
+        }
+        let output = |plan: &Self, index| plan.part(module.result(id), result.clone(), index);
+        let member = |index| module.result(id).is_tuple().then_some(index);
+        for (index, operand, operand_index) in aliases(module.text_of(id, Key::OutputAliasing)) {
+            let source = operands.get(operand);
+            let source = source.and_then(|&source| self.part(module.shape(source), self.value(source), operand_index));
+            self.share(output(self, index), source);
+        }
+        let mut in_order = SmallVec::<[InstructionId; 8]>::new();
+        match module.opcode(id) {
+            _ if !module.begins(id) => {}
+            Opcode::Elementwise | Opcode::Transcendental => in_order.extend_from_slice(operands),
+            Opcode::AllReduce | Opcode::Sort => {
+                let pairs = result.clone().zip(operands).map(|(slot, &operand)| (slot, self.value(operand)));
+                pairs.collect::<Vec<_>>().into_iter().for_each(|(slot, source)| self.may_overwrite(slot, source));
+            }
+            Opcode::RaggedAllToAll => self.share(output(self, None), operands.get(1).map(|&into| self.value(into))),
+            Opcode::Fusion => {
+                let summary = costs.summary_of_fusion(id)?;
+                for (index, write) in summary.writes.iter().enumerate() {
+                    let source = write.in_place_of.map(|parameter| self.value(operands[parameter]));
+                    self.share(output(self, member(index)), source);
+                }
+                if !summary.collectives.is_empty() {
+                    for (index, operand) in tpu_aliases(module, id) {
+                        self.share(output(self, member(index)), Some(self.value(operands[operand])));
+                    }
+                }
+                let reads = operands.iter().zip(&summary.reads);
+                in_order.extend(reads.filter(|(_, read)| !read.out_of_order).map(|(&operand, _)| operand));
+            }
+            _ => {}
+        }
+        // The cap keeps a fusion with thousands of operands and results linear.
+        const MAX_CANDIDATES: usize = 16;
+        for slot in result {
+            in_order.iter().take(MAX_CANDIDATES).for_each(|&operand| self.may_overwrite(slot, self.value(operand)));
+        }
+        Ok(())
+    }
+
+    fn may_overwrite(&mut self, slot: u32, source: Range<u32>) {
+        if source.len() == 1 {
+            let [new, old] = [slot, source.start].map(|slot| self.slots[slot as usize]);
+            let [new_buffer, old_buffer] = [new, old].map(|buffer| &self.buffers[buffer as usize]);
+            if new_buffer.born == self.values.len() as u32 && new_buffer.bytes == old_buffer.bytes {
+                self.overwritable.push((new, old));
+            }
+        }
+    }
+
+    fn overwrite_dying_operands(&mut self) {
+        self.keep_until(self.value(self.computation.root), u32::MAX);
+        for (new, old) in std::mem::take(&mut self.overwritable) {
+            let (&Buffer { born, home, .. }, dying) = (&self.buffers[new as usize], &self.buffers[old as usize]);
+            if home == new && dying.owner == Owner::Local && dying.last_use == born {
+                self.buffers[new as usize].home = dying.home;
+                self.buffers[old as usize].owner = Owner::Replaced;
+            }
+        }
+    }
+
+    fn finish(mut self, is_entry: bool) -> Lifetimes {
+        let (module, root) = (self.module, self.computation.root);
+        let callers: SmallVec<[Range<u32>; 1]> = match is_entry {
+            // A donated argument's memory holds a result.
+            true => aliases(module.header("input_output_alias").unwrap_or(""))
+                .filter_map(|(index, ..)| self.part(module.shape(root), self.value(root), index))
+                .collect(),
+            false => [self.value(root)].into(),
+        };
+        for slot in callers.into_iter().flatten() {
+            let buffer = &mut self.buffers[self.slots[slot as usize] as usize];
+            buffer.owner = if buffer.owner == Owner::Local { Owner::Result } else { buffer.owner };
+        }
+        let (mut changes, mut resident_bytes) = (vec![Change::default(); self.values.len()], 0);
+        let add = |sum: &mut u64, bytes| *sum = sum.saturating_add(bytes);
+        for buffer in &self.buffers {
+            match buffer.owner {
+                Owner::Constant => add(&mut resident_bytes, buffer.bytes),
+                Owner::Argument if is_entry => add(&mut resident_bytes, buffer.bytes),
+                Owner::Local => {
+                    add(&mut changes[self.buffers[buffer.home as usize].born as usize].allocates, buffer.bytes);
+                    if let Some(change) = changes.get_mut(buffer.last_use as usize) {
+                        add(&mut change.frees, buffer.bytes);
+                    }
+                }
+                Owner::Argument | Owner::Replaced | Owner::Result => {}
+            }
+        }
+        Lifetimes { changes, resident_bytes }
+    }
+}
+
+/// Reads `{{1}: (0, {}), ...}` as a member of the result, an operand's number and a member of that operand.
+/// `None` stands for the whole value. Aliases that lie deeper in a tuple are left out.
+fn aliases(text: &str) -> impl Iterator<Item = (Option<usize>, usize, Option<usize>)> {
+    text.split(')').filter_map(|entry| {
+        let (output, source) = entry.split_once(':')?;
+        let (mut output, mut source) = (values::numbers_in(output), values::numbers_in(source));
+        let (index, operand, operand_index) = (output.next(), source.next()?, source.next());
+        let alias = (index.map(|index| index as usize), operand as usize, operand_index.map(|index| index as usize));
+        output.chain(source).next().is_none().then_some(alias)
+    })
+}
+
+/// The members of a TPU fusion's result that lie where an operand does. The compiler lists sets of
+/// equal buffers, and numbers the results after the operands.
+fn tpu_aliases(module: &Module, fusion: InstructionId) -> Vec<(usize, usize)> {
+    let operands = module.operands(fusion).len();
+    let lists = values::json_from(module.text_of(fusion, Key::BackendConfig), "aliasing_operands").unwrap_or("");
+    let mut aliases = Vec::new();
+    for set in lists.split("]}]").next().unwrap_or("").split(']') {
+        let mut indices = values::numbers_in(set).map(|index| index as usize);
+        if let Some(operand) = indices.next().filter(|&first| first < operands) {
+            aliases.extend(indices.filter_map(|index| Some((index.checked_sub(operands)?, operand))));
+        }
+    }
+    aliases
+}

@@ -1,0 +1,53 @@
+//! Reads the text form of XLA's HLO. `docs/hlo.md` says what is read and how it is counted.
+//!
+//! `syntax` turns the text into a module. `origin`, `devices`, `trips`, `memory`, `sharding` and
+//! `cost` each answer one question about that module, and `lower` writes their answers into a graph.
+
+mod caveats;
+mod cost;
+mod devices;
+mod dump_folder;
+mod groups;
+mod lower;
+mod memory;
+mod options;
+mod origin;
+mod scalars;
+mod sharding;
+mod syntax;
+mod trips;
+
+use windtunnel_base::files::MAX_WORKLOAD_BYTES;
+use windtunnel_base::{Diagnostic, Result};
+use windtunnel_graph::Graph;
+
+pub use dump_folder::{Pick, pick_from_dump_folder};
+pub use options::{KernelCost, Options};
+
+const COMPILE_ADVICE: &str =
+    "write out `jax.jit(f).lower(...).compile().as_text()`, or set XLA_FLAGS=--xla_dump_to=FOLDER and give that folder";
+
+/// Whether `text` starts like HLO, or like StableHLO, for which [`read`] says how to get HLO.
+pub fn recognises(text: &str) -> bool {
+    matches!(syntax::first_word(text), "HloModule" | "ENTRY") || is_mlir(text)
+}
+
+fn is_mlir(text: &str) -> bool {
+    let start = syntax::after_comments(text);
+    let marks = ["module @", "module {", "module attributes", "#loc", "#sdy", "func.func ", "\"builtin.module\""];
+    marks.iter().any(|mark| start.starts_with(mark))
+}
+
+/// Reads one module into a verified graph. `file` names it in messages.
+pub fn read(file: &str, text: &str, options: &Options) -> Result<Graph> {
+    if text.len() as u64 > MAX_WORKLOAD_BYTES {
+        return Err(Diagnostic::new(format!("it is larger than the limit of {MAX_WORKLOAD_BYTES} bytes")).in_file(file));
+    }
+    if is_mlir(text) {
+        let message = "this is StableHLO, which XLA has yet to partition, fuse and schedule; only HLO is read";
+        return Err(Diagnostic::new(message).in_file(file).with_help(COMPILE_ADVICE));
+    }
+    let graph = lower::lower(&syntax::parse(file, text)?, options)?;
+    windtunnel_graph::verify(&graph)?;
+    Ok(graph)
+}

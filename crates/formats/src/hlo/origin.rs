@@ -1,0 +1,67 @@
+//! Which compiler made a module, and how far it got. The text does not say, so this goes by its marks.
+
+use super::syntax::{InstructionId, Key, Module, Opcode, Phase};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compiler {
+    Cpu,
+    Gpu,
+    Tpu,
+    /// The module is not compiled yet, or was written by hand.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub compiler: Compiler,
+    pub optimized: bool,
+}
+
+impl Origin {
+    pub fn of(module: &Module) -> Self {
+        let fused = module.ids().any(|id| module.opcode(id) == Opcode::Fusion);
+        let optimized = module.header("is_scheduled") == Some("true")
+            || fused
+            || module.ids().any(|id| module.text_of(id, Key::Target).starts_with("__cublas$"));
+        let overlaps = || module.ids().any(|id| module.opcode(id).is_collective() && module.phase(id) == Phase::Start);
+        let compiler = if !optimized {
+            Compiler::Unknown
+        } else if module.has_tiled_layouts() {
+            Compiler::Tpu
+        } else if module.header("frontend_attributes").is_some_and(|value| value.contains("fingerprint_before_lhs")) {
+            Compiler::Gpu
+        } else if let Some(compiler) = module.ids().find_map(|id| mark_of(module, id)) {
+            compiler
+        } else if (fused || module.header("entry_computation_layout").is_some()) && !overlaps() {
+            // The CPU compiler is the one that may leave no mark.
+            Compiler::Cpu
+        } else {
+            Compiler::Unknown
+        };
+        Self { compiler, optimized }
+    }
+}
+
+fn mark_of(module: &Module, id: InstructionId) -> Option<Compiler> {
+    let has_any = |key, marks: &[&str]| {
+        module.attribute(id, key).is_some_and(|value| marks.iter().any(|mark| value.contains(mark)))
+    };
+    // The GPU compiler renames `constant.7` to `constant_7`, since PTX allows no dot in a symbol.
+    let is_renamed = || {
+        let number = module.name(id).strip_prefix("constant_");
+        number.is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_'))
+    };
+    if has_any(Key::BackendConfig, &["outer_dimension_partitions", "__ynn_", "__xnn_"])
+        || has_any(Key::Target, &["__onednn$", "lapack_"])
+    {
+        Some(Compiler::Cpu)
+    } else if has_any(Key::BackendConfig, &["operation_queue_id", "is_sync", "__triton"])
+        || has_any(Key::Target, &["__cublas$", "__cudnn$"])
+        || has_any(Key::Kind, &["kInput"])
+        || (module.opcode(id) == Opcode::Constant && is_renamed())
+    {
+        Some(Compiler::Gpu)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,153 @@
+//! What sharding annotations say: whether a module is partitioned yet, and whether it is data-parallel.
+
+use rustc_hash::FxHashSet;
+use windtunnel_base::{IdVec, Result};
+
+use super::COMPILE_ADVICE;
+use super::cost;
+use super::syntax::{Element, InstructionId, Key, Module, Opcode, Shape, values};
+
+/// The sizes in `{devices=[2,4]<=[8] ...}`: one for each dimension, then those that replicate.
+fn tiles<'a>(module: &Module<'a>, id: InstructionId) -> impl Iterator<Item = u64> + use<'a> {
+    let list =
+        module.attribute(id, Key::Sharding).and_then(|sharding| sharding.split_once("devices=[")?.1.split(']').next());
+    values::numbers_in(list.unwrap_or(""))
+}
+
+/// The partition count that an instruction's annotation implies.
+pub fn devices_named(module: &Module, id: InstructionId) -> Option<u32> {
+    tiles(module, id).reduce(u64::saturating_mul).map(|count| count.try_into().unwrap_or(u32::MAX))
+}
+
+/// How many different pieces the devices hold of an array.
+pub fn shards(module: &Module, id: InstructionId) -> u64 {
+    tiles(module, id).take(module.shape(id).rank()).fold(1, u64::saturating_mul).max(1)
+}
+
+fn is_split(module: &Module, id: InstructionId) -> bool {
+    let names_axis = |sharding: &str| sharding.contains("{\\\"");
+    shards(module, id) > 1
+        || (module.shape(id).is_tuple() && tiles(module, id).next().is_some())
+        || module.frontend_attribute(id, "xla.sdy.sharding").is_some_and(names_axis)
+}
+
+/// Refuses an unoptimised module that leaves work on split arrays to the partitioner.
+///
+/// Returns whether it has global shapes all the same, as it does round a `shard_map`.
+pub fn check_partitioned(module: &Module) -> Result<bool> {
+    let has_target = |id, names: [&str; 2]| names.contains(&module.text_of(id, Key::Target));
+    let enters_manual = |id| has_target(id, ["SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape"]);
+    let leaves_manual = |id| has_target(id, ["SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape"]);
+    let has_manual_parts = module.ids().any(enters_manual);
+    let communicates = module.ids().any(|id| module.opcode(id).is_collective());
+    if module.computations[module.entry].name.contains("_spmd") && !module.name.contains("_spmd")
+        || (communicates && !has_manual_parts)
+    {
+        return Ok(false);
+    }
+    // Whether each value is a global array that is split, and whether a kernel made it.
+    let mut states = IdVec::<InstructionId, (bool, bool)>::default();
+    for id in module.ids() {
+        let any_operand =
+            |pick: fn((bool, bool)) -> bool| module.operands(id).iter().any(|&operand| pick(states[operand]));
+        let (split, computed) = (is_split(module, id), any_operand(|state| state.1));
+        let global = split || any_operand(|state| state.0);
+        let is_free = cost::is_free(module, id)?;
+        if enters_manual(id) || leaves_manual(id) {
+            states.push((leaves_manual(id), false));
+        } else if (global && !is_free) || (split && computed) {
+            let message =
+                "it works on a global array that XLA has yet to partition, so its size and traffic are unknown";
+            return Err(module.error(id, message).with_help(COMPILE_ADVICE));
+        } else {
+            states.push((global, computed || !is_free));
+        }
+    }
+    Ok(has_manual_parts)
+}
+
+/// A sign that the model itself is split over the devices, although they only all-reduce.
+///
+/// Nothing in HLO tells weights from a batch, so this goes by their habits.
+pub fn evidence_of_split_model(module: &Module) -> Option<String> {
+    let all_reduces: Vec<_> =
+        module.ids().filter(|&id| module.opcode(id) == Opcode::AllReduce && module.begins(id)).collect();
+    all_reduces.first()?;
+    let entry = &module.computations[module.entry];
+    let is_matrix = |shape: &Shape| matches!(shape.element, Element::Float(_)) && shape.rank() > 1;
+    let parameters = || entry.parameters.iter().copied();
+    let split: Vec<_> = parameters().filter(|&id| shards(module, id) > 1 && is_matrix(module.shape(id))).collect();
+    let blame = |id: InstructionId| {
+        let name = Some(module.op_name(id)).filter(|name| !name.is_empty()).unwrap_or(module.name(id));
+        Some(format!("parameter `{}` is split over the devices", values::unescaped(name)))
+    };
+    if let Some(&id) =
+        split.iter().find(|&&id| is_named_like_weights(module.op_name(id)) || is_named_like_weights(module.name(id)))
+    {
+        return blame(id);
+    }
+    // All arrays of a batch are split along the same dimension.
+    let split_dimension = |&id: &InstructionId| tiles(module, id).position(|size| size > 1);
+    if split.iter().any(|id| split_dimension(id) != split_dimension(&split[0])) {
+        return blame(split.iter().copied().max_by_key(split_dimension)?);
+    }
+    let [mut results, mut reduced] = [FxHashSet::default(), FxHashSet::default()];
+    module.for_each_array(module.shape(entry.root), &mut |array| results.extend([array.elements]));
+    reduced.extend(all_reduces.iter().flat_map(|&id| module.operand_shapes(id)).map(|shape| shape.elements));
+    // In data parallelism, what is summed has the size of a replicated argument, or of one layer of it, which comes back updated.
+    let mut sums_gradients = false;
+    for parameter in parameters().filter(|&id| shards(module, id) == 1) {
+        module.for_each_array(module.shape(parameter), &mut |array| {
+            let layer = array.elements / array.dimensions.first().map_or(1, |&layers| layers.max(1));
+            let is_summed = [array.elements, layer].iter().any(|size| *size > 1 && reduced.contains(size));
+            sums_gradients |= is_summed && results.contains(&array.elements);
+        });
+    }
+    let is_updated = |&&id: &&InstructionId| results.contains(&module.shape(id).elements);
+    let sums_matrix = |&id: &InstructionId| module.operand_shapes(id).any(is_matrix);
+    if sums_gradients || !all_reduces.iter().any(sums_matrix) && split.iter().find(is_updated).is_none() {
+        return None;
+    }
+    if let Some(&id) = split.iter().find(is_updated) {
+        return blame(id);
+    }
+    let is_forward = |id: &InstructionId| {
+        let name = module.op_name(*id);
+        (name.ends_with("dot_general") || name.ends_with("gather")) && !name.contains("transpose(")
+    };
+    let id =
+        all_reduces.iter().copied().filter(sums_matrix).find(is_forward).or_else(|| sum_that_is_multiplied(module))?;
+    Some(format!("`{}` sums activations, not gradients", module.name(id)))
+}
+
+/// Goes by the first word of a name such as `params['mlp']` or `w1`.
+fn is_named_like_weights(name: &str) -> bool {
+    let word = name.split(['[', '.']).next().unwrap_or("").trim_end_matches(|last: char| last.is_ascii_digit());
+    let words = ["params", "weights", "weight", "w", "ws", "W", "kernel", "model", "table", "opt_state", "train_state"];
+    words.contains(&word) || word.starts_with("w_")
+}
+
+/// An all-reduce of matrices whose result reaches a matrix product in the same computation.
+fn sum_that_is_multiplied(module: &Module) -> Option<InstructionId> {
+    let mut holds_product = IdVec::default();
+    let mut sums = IdVec::<InstructionId, Option<InstructionId>>::default();
+    for computation in module.computations.values() {
+        let mut any_product = false;
+        for id in computation.ids() {
+            let is_fusion = module.opcode(id) == Opcode::Fusion;
+            let is_product = cost::is_product(module, id)
+                || (is_fusion && module.callees(id).iter().any(|callee| holds_product[callee.1]));
+            any_product |= is_product;
+            let upstream = module.operands(id).iter().find_map(|&operand| sums[operand]);
+            if is_product && upstream.is_some() {
+                return upstream;
+            }
+            let is_sum = module.opcode(id) == Opcode::AllReduce
+                && module.begins(id)
+                && module.operand_shapes(id).any(|shape| shape.rank() > 1);
+            sums.push(if is_sum { Some(id) } else { upstream });
+        }
+        holds_product.push(any_product);
+    }
+    None
+}
