@@ -25,8 +25,9 @@ const STAGES: [(&[&str], &str); 4] = [
     (&[""], "module"),
 ];
 
-/// Picks the module that does the most work, among those at the latest stage of compilation.
+/// Picks the main module among those at the latest stage of compilation.
 ///
+/// Modules that communicate and multiply matrices come first, and FLOPs and bytes decide among them.
 /// Size would mislead: the code that initialises a model is often longer than its training step.
 pub fn pick_from_dump_folder(folder: &Path) -> Result<Pick> {
     let fault = |message: String| Diagnostic::new(message).in_file(&folder.display().to_string());
@@ -64,14 +65,15 @@ fn busiest(paths: &[&PathBuf], noun: &str) -> Result<Option<Pick>> {
         if super::syntax::first_word(&text) == "HloModule" {
             let graph = super::read(&path.display().to_string(), &text, &Options::default())?;
             let totals = Totals::of(&graph, ProgramId(0));
-            modules.push((totals.flops + totals.bytes_accessed, path));
+            let signs = u8::from(totals.matmul_flops > 0.0) + u8::from(!totals.communication.is_empty());
+            modules.push((signs, totals.flops + totals.bytes_accessed, path));
         }
     }
     let reason = match modules.len() {
         1 => format!("the only {noun}"),
-        count => format!("of {}, it has the most FLOPs and bytes", show_count(count as u64, noun)),
+        count => format!("of {}, it leads in communication, matrix products and work", show_count(count as u64, noun)),
     };
     // Of equals this takes the last, which XLA compiled last.
-    let busiest = modules.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
-    Ok(busiest.map(|(_, path)| Pick { path: path.clone(), reason }))
+    let busiest = modules.into_iter().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    Ok(busiest.map(|(.., path)| Pick { path: path.clone(), reason }))
 }

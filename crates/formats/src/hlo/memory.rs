@@ -4,14 +4,19 @@
 //! place share the buffers of their operands. The parameters and the result of a computation
 //! belong to its caller, so its own buffers add up to nothing over one run.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 use windtunnel_base::Result;
 
 use super::cost::{self, Costs};
+use super::origin::{Compiler, Origin};
 use super::sharding;
 use super::syntax::{Computation, ComputationId, InstructionId, Key, Module, Opcode, Phase, Shape, values};
+
+/// The last use of a buffer that the computation returns.
+const OUTLIVES: u32 = u32::MAX;
 
 /// The bytes that one instruction takes before it runs and gives back afterwards.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +38,8 @@ struct Buffer {
     last_use: u32,
     /// The buffer whose memory it takes over; itself if there is none.
     home: u32,
+    /// For a guest, the last use of the argument whose memory it gets.
+    vacant_from: u32,
     owner: Owner,
 }
 
@@ -42,22 +49,26 @@ enum Owner {
     Local,
     /// A local buffer whose memory a later one has taken over.
     Replaced,
+    /// The caller, or for the entry computation the whole run.
     Argument,
     Constant,
-    Result,
+    /// It lies in memory that is counted elsewhere.
+    Guest,
 }
 
-/// `has_global_shapes` says that split arguments still have the size of the whole array.
 pub fn lifetimes<'a>(
     module: &'a Module<'a>,
     costs: &mut Costs<'a>,
     id: ComputationId,
-    has_global_shapes: bool,
+    origin: Origin,
 ) -> Result<Lifetimes> {
     let computation = &module.computations[id];
     let (buffers, slots, values, overwritable) = Default::default();
-    let mut plan = Plan { module, computation, has_global_shapes, buffers, slots, values, overwritable };
+    let last_uses = vec![0; computation.ids().len()];
+    let mut plan = Plan { module, computation, origin, buffers, slots, values, last_uses, overwritable };
     computation.ids().try_for_each(|id| plan.define(costs, id))?;
+    plan.find_last_uses();
+    plan.house_results(id == module.entry);
     plan.overwrite_dying_operands();
     Ok(plan.finish(id == module.entry))
 }
@@ -65,12 +76,14 @@ pub fn lifetimes<'a>(
 struct Plan<'a> {
     module: &'a Module<'a>,
     computation: &'a Computation<'a>,
-    has_global_shapes: bool,
+    origin: Origin,
     buffers: Vec<Buffer>,
     /// Indices of buffers, of which each value is a run.
     slots: Vec<u32>,
     /// By position in the computation.
     values: Vec<Range<u32>>,
+    /// The position of each value's last user.
+    last_uses: Vec<u32>,
     /// A new buffer, and an operand's buffer that it may take over if that dies at its birth.
     overwritable: Vec<(u32, u32)>,
 }
@@ -93,10 +106,12 @@ impl<'a> Plan<'a> {
         let shared = self.shared_value(id)?.filter(|value| value.len() == shape.arrays as usize);
         // A view alone does not keep a buffer alive; whatever uses the view does.
         if shared.is_none() || !module.opcode(id).is_free() {
-            operands.iter().for_each(|&operand| self.keep_until(self.value(operand), position));
+            operands.iter().for_each(|&operand| self.keep_until(operand, position));
         }
-        if module.phase(id) == Phase::Done && module.phase(operands[0]) == Phase::Start {
-            module.operands(operands[0]).iter().for_each(|&source| self.keep_until(self.value(source), position));
+        // A start whose shape is only its result works in place, so it needs its operands no longer.
+        let holds_operands = |start| module.phase(start) == Phase::Start && module.result_slot(start).is_some();
+        if module.phase(id) == Phase::Done && holds_operands(operands[0]) {
+            module.operands(operands[0]).iter().for_each(|&source| self.keep_until(source, position));
         }
         let value = match shared {
             Some(value) => value,
@@ -110,8 +125,18 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn keep_until(&mut self, value: Range<u32>, position: u32) {
-        value.for_each(|slot| self.buffers[self.slots[slot as usize] as usize].last_use = position);
+    fn keep_until(&mut self, id: InstructionId, position: u32) {
+        self.last_uses[self.computation.position(id)] = position;
+    }
+
+    fn find_last_uses(&mut self) {
+        self.keep_until(self.computation.root, OUTLIVES);
+        for (value, position) in self.values.iter().zip(std::mem::take(&mut self.last_uses)) {
+            for &buffer in &self.slots[value.start as usize..value.end as usize] {
+                let last_use = &mut self.buffers[buffer as usize].last_use;
+                *last_use = position.max(*last_use);
+            }
+        }
     }
 
     /// The value of an instruction that makes no buffer of its own.
@@ -157,10 +182,11 @@ impl<'a> Plan<'a> {
             Opcode::Constant => Owner::Constant,
             _ => Owner::Local,
         };
-        let shards = if self.has_global_shapes && owner == Owner::Argument { sharding::shards(module, id) } else { 1 };
+        let shards =
+            if self.origin.has_global_shapes && owner == Owner::Argument { sharding::shards(module, id) } else { 1 };
         module.for_each_array(module.shape(id), &mut |array| {
             let (home, bytes) = (self.buffers.len() as u32, array.device_bytes().div_ceil(shards));
-            self.buffers.push(Buffer { bytes, born: position, last_use: position, home, owner });
+            self.buffers.push(Buffer { bytes, born: position, last_use: position, home, vacant_from: 0, owner });
             self.slots.push(home);
         });
         start..self.slots.len() as u32
@@ -194,14 +220,22 @@ impl<'a> Plan<'a> {
         }
         let output = |plan: &Self, index| plan.part(module.result(id), result.clone(), index);
         let member = |index| module.result(id).is_tuple().then_some(index);
-        for (index, operand, operand_index) in aliases(module.text_of(id, Key::OutputAliasing)) {
+        for (index, operand, operand_index) in module.attribute(id, Key::OutputAliasing).into_iter().flat_map(aliases) {
             let source = operands.get(operand);
             let source = source.and_then(|&source| self.part(module.shape(source), self.value(source), operand_index));
             self.share(output(self, index), source);
         }
         let mut in_order = SmallVec::<[InstructionId; 8]>::new();
         match module.opcode(id) {
+            // Its result is the data and a token.
+            Opcode::Receive if module.phase(id) == Phase::Done => {
+                self.share(
+                    output(self, Some(0)),
+                    self.part(module.shape(operands[0]), self.value(operands[0]), Some(0)),
+                );
+            }
             _ if !module.begins(id) => {}
+            Opcode::AllReduce if self.origin.compiler == Compiler::Cpu => {}
             Opcode::Elementwise | Opcode::Transcendental => in_order.extend_from_slice(operands),
             Opcode::AllReduce | Opcode::Sort => {
                 let pairs = result.clone().zip(operands).map(|(slot, &operand)| (slot, self.value(operand)));
@@ -224,6 +258,10 @@ impl<'a> Plan<'a> {
             }
             _ => {}
         }
+        // The CPU compiler does not look through a change of shape.
+        if self.origin.compiler == Compiler::Cpu {
+            in_order.retain(|operand| module.shape(*operand).dimensions == module.first_array(shape).dimensions);
+        }
         // The cap keeps a fusion with thousands of operands and results linear.
         const MAX_CANDIDATES: usize = 16;
         for slot in result {
@@ -236,35 +274,93 @@ impl<'a> Plan<'a> {
         if source.len() == 1 {
             let [new, old] = [slot, source.start].map(|slot| self.slots[slot as usize]);
             let [new_buffer, old_buffer] = [new, old].map(|buffer| &self.buffers[buffer as usize]);
-            if new_buffer.born == self.values.len() as u32 && new_buffer.bytes == old_buffer.bytes {
+            if new_buffer.born == self.values.len() as u32
+                && new_buffer.bytes == old_buffer.bytes
+                && self.overwritable.last() != Some(&(new, old))
+            {
                 self.overwritable.push((new, old));
             }
         }
     }
 
+    /// Marks the results that lie in the caller's memory, or in that of an argument.
+    fn house_results(&mut self, is_entry: bool) {
+        let (module, Computation { root, parameters, caller, .. }) = (self.module, self.computation);
+        let part = |id: &InstructionId, index| self.part(module.shape(*id), self.value(*id), index);
+        // Runs of results, each with the run of arguments that it replaces.
+        let housed: Vec<_> = if is_entry {
+            let donations = aliases(module.header("input_output_alias").unwrap_or(""));
+            let runs =
+                |(index, number, member)| Some((part(root, index)?, part(parameters.get::<usize>(number)?, member)?));
+            donations.filter_map(runs).collect()
+        } else {
+            let is_loop = caller.is_some_and(|caller| module.opcode(caller) == Opcode::While);
+            let state = parameters.first().filter(|_| is_loop).map(|&state| self.value(state));
+            vec![(self.value(*root), state.unwrap_or_default())]
+        };
+        for (results, mut arguments) in housed {
+            for slot in results {
+                let vacant_from =
+                    arguments.next().map_or(0, |slot| self.buffers[self.slots[slot as usize] as usize].last_use);
+                let result = &mut self.buffers[self.slots[slot as usize] as usize];
+                if result.owner == Owner::Local {
+                    (result.owner, result.vacant_from) = (Owner::Guest, vacant_from);
+                }
+            }
+        }
+    }
+
     fn overwrite_dying_operands(&mut self) {
-        self.keep_until(self.value(self.computation.root), u32::MAX);
         for (new, old) in std::mem::take(&mut self.overwritable) {
-            let (&Buffer { born, home, .. }, dying) = (&self.buffers[new as usize], &self.buffers[old as usize]);
-            if home == new && dying.owner == Owner::Local && dying.last_use == born {
+            let (&Buffer { born, home, vacant_from, .. }, dying) =
+                (&self.buffers[new as usize], &self.buffers[old as usize]);
+            let is_vacant = vacant_from <= self.buffers[dying.home as usize].born;
+            if home == new && dying.owner == Owner::Local && dying.last_use == born && is_vacant {
                 self.buffers[new as usize].home = dying.home;
                 self.buffers[old as usize].owner = Owner::Replaced;
             }
         }
     }
 
-    fn finish(mut self, is_entry: bool) -> Lifetimes {
-        let (module, root) = (self.module, self.computation.root);
-        let callers: SmallVec<[Range<u32>; 1]> = match is_entry {
-            // A donated argument's memory holds a result.
-            true => aliases(module.header("input_output_alias").unwrap_or(""))
-                .filter_map(|(index, ..)| self.part(module.shape(root), self.value(root), index))
-                .collect(),
-            false => [self.value(root)].into(),
+    /// XLA holds the memory of the program's results throughout the run. Until a result is written
+    /// it lends that memory to temporaries, one at a time and the largest first (`buffer_assignment.cc`).
+    fn lend_results(&mut self) {
+        /// Results that are tried for each temporary, from the smallest that is large enough.
+        const MAX_TRIES: usize = 64;
+        let span = |buffer: &Buffer| (self.buffers[buffer.home as usize].born, buffer.last_use);
+        let is_result = |buffer: &Buffer| buffer.last_use == OUTLIVES;
+        let takes_part = |&index: &usize| {
+            matches!(self.buffers[index], Buffer { owner: Owner::Local | Owner::Guest, bytes: 1.., .. })
         };
-        for slot in callers.into_iter().flatten() {
-            let buffer = &mut self.buffers[self.slots[slot as usize] as usize];
-            buffer.owner = if buffer.owner == Owner::Local { Owner::Result } else { buffer.owner };
+        let mut by_size: Vec<usize> = (0..self.buffers.len()).filter(takes_part).collect();
+        by_size.sort_by_key(|&index| self.buffers[index].bytes);
+        let buffers = || by_size.iter().map(|&index| (index, &self.buffers[index]));
+        // The size of each result, and the spans for which its memory is taken.
+        let mut results: Vec<(u64, BTreeMap<u32, u32>)> = buffers()
+            .filter(|(_, buffer)| is_result(buffer))
+            .map(|(_, buffer)| (buffer.bytes, BTreeMap::from([(0, buffer.vacant_from), span(buffer)])))
+            .collect();
+        let mut owners = Vec::new();
+        for (index, buffer) in buffers().rev().filter(|(_, buffer)| buffer.owner == Owner::Local) {
+            if is_result(buffer) {
+                owners.push((index, Owner::Argument));
+                continue;
+            }
+            let ((first, last), large_enough) =
+                (span(buffer), results.partition_point(|result| result.0 < buffer.bytes));
+            let mut spans = results[large_enough..].iter_mut().take(MAX_TRIES).map(|result| &mut result.1);
+            if let Some(taken) = spans.find(|taken| taken.range(..=last).next_back().is_none_or(|span| *span.1 < first))
+            {
+                taken.insert(first, last);
+                owners.push((index, Owner::Guest));
+            }
+        }
+        owners.into_iter().for_each(|(index, owner)| self.buffers[index].owner = owner);
+    }
+
+    fn finish(mut self, is_entry: bool) -> Lifetimes {
+        if is_entry {
+            self.lend_results();
         }
         let (mut changes, mut resident_bytes) = (vec![Change::default(); self.values.len()], 0);
         let add = |sum: &mut u64, bytes| *sum = sum.saturating_add(bytes);
@@ -278,7 +374,7 @@ impl<'a> Plan<'a> {
                         add(&mut change.frees, buffer.bytes);
                     }
                 }
-                Owner::Argument | Owner::Replaced | Owner::Result => {}
+                Owner::Argument | Owner::Replaced | Owner::Guest => {}
             }
         }
         Lifetimes { changes, resident_bytes }

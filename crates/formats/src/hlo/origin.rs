@@ -1,5 +1,8 @@
 //! Which compiler made a module, and how far it got. The text does not say, so this goes by its marks.
 
+use windtunnel_base::Result;
+
+use super::sharding;
 use super::syntax::{InstructionId, Key, Module, Opcode, Phase};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,14 +18,19 @@ pub enum Compiler {
 pub struct Origin {
     pub compiler: Compiler,
     pub optimized: bool,
+    /// Whether split arguments still have the size of the whole array.
+    pub has_global_shapes: bool,
 }
 
 impl Origin {
-    pub fn of(module: &Module) -> Self {
+    /// Refuses a module that has yet to be partitioned.
+    pub fn of(module: &Module) -> Result<Self> {
         let fused = module.ids().any(|id| module.opcode(id) == Opcode::Fusion);
         let optimized = module.header("is_scheduled") == Some("true")
             || fused
-            || module.ids().any(|id| module.text_of(id, Key::Target).starts_with("__cublas$"));
+            || module.ids().any(|id| {
+                module.opcode(id) == Opcode::CustomCall && module.text_of(id, Key::Target).starts_with("__cublas$")
+            });
         let overlaps = || module.ids().any(|id| module.opcode(id).is_collective() && module.phase(id) == Phase::Start);
         let compiler = if !optimized {
             Compiler::Unknown
@@ -38,7 +46,7 @@ impl Origin {
         } else {
             Compiler::Unknown
         };
-        Self { compiler, optimized }
+        Ok(Self { compiler, optimized, has_global_shapes: !optimized && sharding::check_partitioned(module)? })
     }
 }
 

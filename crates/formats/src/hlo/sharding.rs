@@ -40,9 +40,7 @@ pub fn check_partitioned(module: &Module) -> Result<bool> {
     let leaves_manual = |id| has_target(id, ["SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape"]);
     let has_manual_parts = module.ids().any(enters_manual);
     let communicates = module.ids().any(|id| module.opcode(id).is_collective());
-    if module.computations[module.entry].name.contains("_spmd") && !module.name.contains("_spmd")
-        || (communicates && !has_manual_parts)
-    {
+    if module.computations[module.entry].name.ends_with("_spmd") || (communicates && !has_manual_parts) {
         return Ok(false);
     }
     // Whether each value is a global array that is split, and whether a kernel made it.
@@ -66,57 +64,59 @@ pub fn check_partitioned(module: &Module) -> Result<bool> {
     Ok(has_manual_parts)
 }
 
+fn is_matrix(shape: &Shape) -> bool {
+    matches!(shape.element, Element::Float(_)) && shape.rank() > 1
+}
+
 /// A sign that the model itself is split over the devices, although they only all-reduce.
 ///
 /// Nothing in HLO tells weights from a batch, so this goes by their habits.
 pub fn evidence_of_split_model(module: &Module) -> Option<String> {
-    let all_reduces: Vec<_> =
-        module.ids().filter(|&id| module.opcode(id) == Opcode::AllReduce && module.begins(id)).collect();
+    let is_all_reduce = |&id: &InstructionId| module.opcode(id) == Opcode::AllReduce;
+    let all_reduces: Vec<_> = module.ids().filter(is_all_reduce).collect();
     all_reduces.first()?;
     let entry = &module.computations[module.entry];
-    let is_matrix = |shape: &Shape| matches!(shape.element, Element::Float(_)) && shape.rank() > 1;
-    let parameters = || entry.parameters.iter().copied();
-    let split: Vec<_> = parameters().filter(|&id| shards(module, id) > 1 && is_matrix(module.shape(id))).collect();
-    let blame = |id: InstructionId| {
-        let name = Some(module.op_name(id)).filter(|name| !name.is_empty()).unwrap_or(module.name(id));
-        Some(format!("parameter `{}` is split over the devices", values::unescaped(name)))
-    };
-    if let Some(&id) =
-        split.iter().find(|&&id| is_named_like_weights(module.op_name(id)) || is_named_like_weights(module.name(id)))
-    {
-        return blame(id);
-    }
-    // All arrays of a batch are split along the same dimension.
-    let split_dimension = |&id: &InstructionId| tiles(module, id).position(|size| size > 1);
-    if split.iter().any(|id| split_dimension(id) != split_dimension(&split[0])) {
-        return blame(split.iter().copied().max_by_key(split_dimension)?);
-    }
-    let [mut results, mut reduced] = [FxHashSet::default(), FxHashSet::default()];
+    let summed: FxHashSet<u64> =
+        all_reduces.iter().flat_map(|&id| module.operand_shapes(id)).map(|shape| shape.elements).collect();
+    let mut results = FxHashSet::default();
     module.for_each_array(module.shape(entry.root), &mut |array| results.extend([array.elements]));
-    reduced.extend(all_reduces.iter().flat_map(|&id| module.operand_shapes(id)).map(|shape| shape.elements));
-    // In data parallelism, what is summed has the size of a replicated argument, or of one layer of it, which comes back updated.
-    let mut sums_gradients = false;
-    for parameter in parameters().filter(|&id| shards(module, id) == 1) {
-        module.for_each_array(module.shape(parameter), &mut |array| {
-            let layer = array.elements / array.dimensions.first().map_or(1, |&layers| layers.max(1));
-            let is_summed = [array.elements, layer].iter().any(|size| *size > 1 && reduced.contains(size));
-            sums_gradients |= is_summed && results.contains(&array.elements);
-        });
+    // Weights come back updated, and the sum of their gradients has their size or that of one layer.
+    let is_trained = |array: &Shape| {
+        let layers = array.dimensions.iter().copied().find(|&size| size > 1).unwrap_or(1);
+        let sizes = [array.elements, array.elements / layers];
+        results.contains(&array.elements) && sizes.iter().any(|size| *size > 1 && summed.contains(size))
+    };
+    let (mut split, mut sums_gradients) = (Vec::new(), false);
+    for &id in &entry.parameters {
+        let shape = module.shape(id);
+        // `pmap` stacks the devices' copies along a first dimension, and splits that.
+        let is_stacked_copy = shape.dimensions.first() == Some(&1) && is_trained(shape);
+        if shards(module, id) == 1 || is_stacked_copy {
+            module.for_each_array(shape, &mut |array| sums_gradients |= is_trained(array));
+        } else if is_matrix(shape) {
+            split.push(id);
+        }
     }
-    let is_updated = |&&id: &&InstructionId| results.contains(&module.shape(id).elements);
-    let sums_matrix = |&id: &InstructionId| module.operand_shapes(id).any(is_matrix);
-    if sums_gradients || !all_reduces.iter().any(sums_matrix) && split.iter().find(is_updated).is_none() {
+    let named = split.iter().find(|&&id| [module.op_name(id), module.name(id)].into_iter().any(is_named_like_weights));
+    // All arrays of a batch are split along the same dimension, and none of them comes back.
+    let split_dimension = |id: &&InstructionId| tiles(module, **id).position(|size| size > 1);
+    let [lowest, highest] = [split.iter().min_by_key(split_dimension), split.iter().max_by_key(split_dimension)];
+    let unlike = highest.filter(|id| lowest.is_some_and(|lowest| split_dimension(&lowest) != split_dimension(id)));
+    let updated = split.iter().find(|&&id| !sums_gradients && results.contains(&module.shape(id).elements));
+    if let Some(&id) = named.or(unlike).or(updated) {
+        let name = Some(module.op_name(id)).filter(|name| !name.is_empty()).unwrap_or(module.name(id));
+        return Some(format!("parameter `{}` is split over the devices", values::unescaped(name)));
+    }
+    if sums_gradients {
         return None;
     }
-    if let Some(&id) = split.iter().find(is_updated) {
-        return blame(id);
-    }
-    let is_forward = |id: &InstructionId| {
-        let name = module.op_name(*id);
-        (name.ends_with("dot_general") || name.ends_with("gather")) && !name.contains("transpose(")
+    let is_forward = |&id: &InstructionId| {
+        let name = module.op_name(id);
+        (name.ends_with("dot_general") || name.ends_with("gather"))
+            && !name.contains("transpose(")
+            && module.operand_shapes(id).any(is_matrix)
     };
-    let id =
-        all_reduces.iter().copied().filter(sums_matrix).find(is_forward).or_else(|| sum_that_is_multiplied(module))?;
+    let id = all_reduces.into_iter().find(is_forward).or_else(|| sum_that_is_multiplied(module))?;
     Some(format!("`{}` sums activations, not gradients", module.name(id)))
 }
 
@@ -142,9 +142,7 @@ fn sum_that_is_multiplied(module: &Module) -> Option<InstructionId> {
             if is_product && upstream.is_some() {
                 return upstream;
             }
-            let is_sum = module.opcode(id) == Opcode::AllReduce
-                && module.begins(id)
-                && module.operand_shapes(id).any(|shape| shape.rank() > 1);
+            let is_sum = module.opcode(id) == Opcode::AllReduce && module.operand_shapes(id).any(is_matrix);
             sums.push(if is_sum { Some(id) } else { upstream });
         }
         holds_product.push(any_product);

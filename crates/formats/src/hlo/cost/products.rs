@@ -30,7 +30,7 @@ pub fn number_of(module: &Module, id: InstructionId, operands: [&Shape; 2]) -> N
     if wider != NumberType::F32 {
         return wider;
     }
-    let config = module.text_of(id, Key::BackendConfig);
+    let config = if module.opcode(id) == Opcode::CustomCall { module.text_of(id, Key::BackendConfig) } else { "" };
     let precision = module.attribute(id, Key::OperandPrecision).or_else(|| json_flat(config, "operand_precision"));
     let algorithm = module.attribute(id, Key::Algorithm).or_else(|| json_word(config, "algorithm"));
     let algorithm = algorithm.unwrap_or("").to_ascii_lowercase();

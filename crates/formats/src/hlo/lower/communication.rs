@@ -106,7 +106,7 @@ impl<'a> Lowering<'a> {
             || !kernel.work.matmuls.is_empty()
             || (computes && summary.chain.is_none())
         {
-            self.kernel(id, kernel, block, placement);
+            self.kernel(id, block, placement)?;
         }
         Ok(())
     }
@@ -116,13 +116,15 @@ impl<'a> Lowering<'a> {
         let module = self.module;
         let no_peers = || module.error(id, "it names no peers: `_xla_send_recv_source_target_pairs` is missing");
         let pairs = self.devices.pairs(id, pairs_text(module, id).ok_or_else(no_peers)?, &mut self.graph)?;
-        // A send and its receive need not share a channel id: JAX matches them by pairs and order.
+        // NCCL matches a send and a receive by their peers and their order, not by their channel ids.
         let transfer = |bytes| Box::new(Transfer { peer: Peer::Pairs(pairs), tag: Affine::constant(0), bytes });
         let kind = match module.opcode(id) {
             Opcode::Send => OpKind::Send(transfer(module.shape(module.operands(id)[0]).bytes)),
             _ => OpKind::Receive(transfer(module.result(id).bytes)),
         };
-        self.emit(id, kind, Stream::Async, None, block);
+        // This attribute lists the iterations in which each pair really transfers.
+        let may_skip = module.frontend_attribute(id, "_xla_send_recv_validation").is_some();
+        self.emit(id, kind, Stream::Async, may_skip.then(|| Doubt::UpperBound(module.spelling(id))), block);
         Ok(())
     }
 }

@@ -3,22 +3,26 @@
 mod asynchronous;
 mod communication;
 mod control;
+mod names;
 mod sources;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use windtunnel_base::{IdVec, Result};
-use windtunnel_graph::{Block, BlockId, CaveatId, Graph, Op, OpId, OpKind, Program, RankRange, Stream};
+use windtunnel_graph::{
+    Block, BlockId, CaveatId, Graph, Op, OpId, OpKind, Program, RankRange, Stream, StreamId, WorkId,
+};
 
 use super::caveats::Doubt;
-use super::cost::{self, Costs, Kernel};
+use super::cost::{self, Costs};
 use super::devices::Devices;
 use super::memory;
 use super::options::{KernelCost, Options, Overrides};
 use super::origin::{Compiler, Origin};
 use super::sharding;
-use super::syntax::{ComputationId, InstructionId, Key, Module, Opcode, Phase};
+use super::syntax::{ComputationId, InstructionId, Key, Module, Opcode, Phase, Signature};
 use super::trips::TripCounter;
 use asynchronous::Handles;
+use names::OpNames;
 use sources::Sources;
 
 pub fn lower<'a>(module: &'a Module<'a>, options: &'a Options) -> Result<Graph> {
@@ -26,7 +30,8 @@ pub fn lower<'a>(module: &'a Module<'a>, options: &'a Options) -> Result<Graph> 
     let entry = lowering.block(None, |lowering, block| lowering.inline(module.entry, block, Placement::Main))?;
     lowering.connect_waits()?;
     lowering.check_options()?;
-    let Lowering { mut graph, resident_bytes, .. } = lowering;
+    let Lowering { mut graph, resident_bytes, op_names, .. } = lowering;
+    op_names.yield_to_entry(module, &mut graph);
     let ranks = vec![RankRange::all(graph.devices)];
     let name = module.computations[module.entry].name.into();
     graph.programs.push(Program { name, ranks, entry, resident_bytes });
@@ -41,7 +46,7 @@ enum Placement {
     /// On whichever background stream their kind uses.
     Background,
     /// In order, on the named stream of an asynchronous call.
-    Thread(windtunnel_graph::StreamId),
+    Thread(StreamId),
 }
 
 /// A block while it is written.
@@ -55,7 +60,6 @@ struct Draft {
 struct Lowering<'a> {
     module: &'a Module<'a>,
     origin: Origin,
-    has_global_shapes: bool,
     graph: Graph,
     devices: Devices<'a>,
     costs: Costs<'a>,
@@ -64,7 +68,9 @@ struct Lowering<'a> {
     handles: Handles<'a>,
     caveats: FxHashMap<Doubt<'a>, CaveatId>,
     functions: FxHashMap<(ComputationId, Placement), BlockId>,
-    op_names: FxHashSet<&'a str>,
+    op_names: OpNames<'a>,
+    /// The work of plain instructions that raise no doubt, which repeat a lot.
+    works: FxHashMap<Signature<'a>, WorkId>,
     resident_bytes: u64,
     /// Whether each computation has been written out, and how many more instructions may be.
     written: IdVec<ComputationId, bool>,
@@ -78,8 +84,7 @@ struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     fn new(module: &'a Module<'a>, options: &'a Options) -> Result<Self> {
-        let origin = Origin::of(module);
-        let has_global_shapes = !origin.optimized && sharding::check_partitioned(module)?;
+        let origin = Origin::of(module)?;
         let devices = Devices::of(module, options.devices)?;
         let mut graph = Graph::default();
         (graph.name, graph.file, graph.devices) = (module.name.into(), module.file.into(), devices.count());
@@ -95,7 +100,6 @@ impl<'a> Lowering<'a> {
         Ok(Self {
             module,
             origin,
-            has_global_shapes,
             graph,
             devices,
             costs: Costs::new(module),
@@ -104,7 +108,8 @@ impl<'a> Lowering<'a> {
             handles: Handles::default(),
             caveats: FxHashMap::default(),
             functions: FxHashMap::default(),
-            op_names: FxHashSet::default(),
+            op_names: OpNames::default(),
+            works: FxHashMap::default(),
             resident_bytes: 0,
             written: IdVec::filled(false, module.computations.len()),
             // Only the callees of asynchronous starts are written out more than once.
@@ -141,7 +146,7 @@ impl<'a> Lowering<'a> {
         let (module, computation) = (self.module, &self.module.computations[id]);
         let too_many = || module.error(computation.root, "asynchronous calls repeat it too often to write them out");
         self.instructions_left = self.instructions_left.checked_sub(computation.ids().len()).ok_or_else(too_many)?;
-        let lifetimes = memory::lifetimes(module, &mut self.costs, id, self.has_global_shapes)?;
+        let lifetimes = memory::lifetimes(module, &mut self.costs, id, self.origin)?;
         if !std::mem::replace(&mut self.written[id], true) {
             self.resident_bytes = self.resident_bytes.saturating_add(lifetimes.resident_bytes);
         }
@@ -177,11 +182,7 @@ impl<'a> Lowering<'a> {
             }
             opcode if opcode.is_collective() => self.collective(id, id, false, block, placement).map(drop),
             _ if cost::is_free(module, id)? || self.runs_on_scalar_unit(id) => Ok(()),
-            _ => {
-                let kernel = self.costs.kernel(id)?;
-                self.kernel(id, kernel, block, placement);
-                Ok(())
-            }
+            _ => self.kernel(id, block, placement),
         }
     }
 
@@ -195,8 +196,13 @@ impl<'a> Lowering<'a> {
             && module.shape(id).elements == 1
     }
 
-    fn kernel(&mut self, id: InstructionId, mut kernel: Kernel<'a>, block: &mut Draft, placement: Placement) {
+    fn work(&mut self, id: InstructionId) -> Result<(WorkId, Option<Doubt<'a>>)> {
         let module = self.module;
+        let signature = module.signature(id).filter(|_| self.kernel_costs.is_empty());
+        if let Some(&known) = signature.as_ref().and_then(|signature| self.works.get(signature)) {
+            return Ok((known, None));
+        }
+        let mut kernel = self.costs.kernel(id)?;
         if !self.kernel_costs.is_empty() {
             // A fusion also answers to the name of the opaque kernel inside it.
             let names = [
@@ -210,16 +216,23 @@ impl<'a> Lowering<'a> {
                 kernel.override_with(module, id, cost);
             }
         }
-        let is_transfer = match module.opcode(id) {
+        let work = self.graph.works.intern(kernel.work);
+        self.works.extend(signature.filter(|_| kernel.doubt.is_none()).map(|signature| (signature, work)));
+        Ok((work, kernel.doubt))
+    }
+
+    fn kernel(&mut self, id: InstructionId, block: &mut Draft, placement: Placement) -> Result<()> {
+        let (work, doubt) = self.work(id)?;
+        let is_transfer = match self.module.opcode(id) {
             Opcode::Infeed | Opcode::Outfeed | Opcode::Send | Opcode::Receive => true,
             Opcode::Copy | Opcode::Slice | Opcode::DynamicSlice | Opcode::DynamicUpdateSlice => {
                 placement != Placement::Main
             }
             _ => false,
         };
-        let kind = if is_transfer && kernel.work.flops() == 0.0 { OpKind::Copy } else { OpKind::Compute };
-        let kind = kind(self.graph.works.intern(kernel.work));
-        self.emit(id, kind, placement.stream_or(Stream::Async), kernel.doubt, block);
+        let kind = if is_transfer && self.graph.works[work].flops() == 0.0 { OpKind::Copy } else { OpKind::Compute };
+        self.emit(id, kind(work), placement.stream_or(Stream::Async), doubt, block);
+        Ok(())
     }
 
     fn emit(
@@ -243,11 +256,7 @@ impl<'a> Lowering<'a> {
 
     /// Appends an operation on the main stream, with the line and source of `id`.
     fn emit_named(&mut self, name: &'a str, id: InstructionId, kind: OpKind, block: &mut Draft) -> OpId {
-        // No name in HLO has a `$`.
-        let name = match self.op_names.insert(name) {
-            true => self.graph.add_text(name),
-            false => self.graph.add_text(&format!("{name}${}", self.graph.ops.len())),
-        };
+        let name = self.op_names.next(self.module, name, id, &mut self.graph);
         let source = self.sources.of(self.module, id, &mut self.graph);
         let allocates = std::mem::take(&mut block.unclaimed_bytes);
         let op = self.graph.ops.push(Op { allocates, source, line: self.module.line(id), ..Op::new(name, kind) });

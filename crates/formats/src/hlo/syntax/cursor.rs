@@ -92,9 +92,11 @@ impl<'a> Cursor<'a> {
 
     pub fn eat_text(&mut self, text: &str) -> bool {
         self.skip_blanks();
-        let found = self.rest().starts_with(text);
-        self.at += if found { text.len() } else { 0 };
-        found
+        if !self.rest().starts_with(text) {
+            return false;
+        }
+        self.at += text.len();
+        true
     }
 
     #[inline]

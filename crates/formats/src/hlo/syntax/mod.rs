@@ -2,13 +2,14 @@
 
 mod cursor;
 mod module;
+mod names;
 mod opcode;
 mod parser;
 mod shape;
 pub mod values;
 
 pub use cursor::Cursor;
-pub use module::{Computation, ComputationId, InstructionId, Key, Module};
+pub use module::{Computation, ComputationId, InstructionId, Key, Module, Signature};
 pub use opcode::{Opcode, Phase};
 pub use parser::parse;
 pub use shape::{Element, Shape};

@@ -28,7 +28,7 @@ id_type! {
 macro_rules! keys {
     ($($key:ident = $name:literal,)*) => {
         /// The attributes that bear on cost. All others are skipped.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Key { $($key,)* }
 
         impl Key {
@@ -122,6 +122,10 @@ impl Computation<'_> {
         self.instructions.clone().map(InstructionId)
     }
 
+    pub fn contains(&self, id: InstructionId) -> bool {
+        self.instructions.contains(&id.0)
+    }
+
     /// Counted from the computation's first instruction.
     pub fn position(&self, id: InstructionId) -> usize {
         (id.0 - self.instructions.start) as usize
@@ -143,6 +147,16 @@ impl<'a> StackFrames<'a> {
         let (file, line) = self.locations.get(self.frames.get(&frame)?)?;
         Some((self.files.get(file)?, *line))
     }
+}
+
+/// All that the cost of a plain instruction depends on.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Signature<'a> {
+    opcode: Opcode,
+    /// The result's, then the operands'.
+    shapes: [Option<ShapeId>; 4],
+    /// From the first key to the last value, leaving out annotations where they come last.
+    attributes: Option<(Key, &'a str)>,
 }
 
 pub struct Module<'a> {
@@ -281,9 +295,29 @@ impl<'a> Module<'a> {
         slot.and_then(|slot| self.member(shape, slot)).map_or(shape, |(member, _)| member)
     }
 
+    #[inline]
     pub fn attribute(&self, id: InstructionId, key: Key) -> Option<&'a str> {
         let attributes = self.run(&self.attributes, id, |instruction| instruction.first_attribute);
         attributes.iter().find(|attribute| attribute.0 == key).map(|attribute| self.slice(&attribute.1))
+    }
+
+    /// `None` unless the instruction is whole, names no computation or target, and has at most three operands.
+    pub fn signature(&self, id: InstructionId) -> Option<Signature<'a>> {
+        let (instruction, operands) = (&self.instructions[id.index()], self.operands(id));
+        // The costs of these depend on their spelling or their configuration.
+        let is_named =
+            matches!(instruction.opcode, Opcode::CustomCall | Opcode::Unknown | Opcode::Infeed | Opcode::Outfeed);
+        if is_named || instruction.phase != Phase::Whole || operands.len() > 3 || !self.callees(id).is_empty() {
+            return None;
+        }
+        let mut shapes = [Some(instruction.shape), None, None, None];
+        for (slot, operand) in shapes[1..].iter_mut().zip(operands) {
+            *slot = Some(self.instructions[operand.index()].shape);
+        }
+        let all = self.run(&self.attributes, id, |instruction| instruction.first_attribute);
+        let last = all.iter().rfind(|attribute| !matches!(attribute.0, Key::Metadata | Key::BackendConfig));
+        let attributes = last.map(|last| (all[0].0, self.slice(&(all[0].1.start..last.1.end))));
+        Some(Signature { opcode: instruction.opcode, shapes, attributes })
     }
 
     /// An attribute's text without its quotes; empty if it is absent.

@@ -1,6 +1,6 @@
 //! Opcodes, sorted into the classes that the reader treats alike.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Opcode {
     Parameter,
     Constant,
@@ -44,7 +44,7 @@ pub enum Opcode {
     Call,
     While,
     Conditional,
-    /// The generic wrapper, whose computation holds the operation.
+    /// The generic start, whose computation holds the operation, and most updates and dones.
     Async,
     AllReduce,
     AllGather,
@@ -82,7 +82,12 @@ impl Opcode {
             Some((stem, "done")) => (stem, Phase::Done),
             _ => return (Self::Unknown, Phase::Whole),
         };
-        (if stem == "async" { Self::Async } else { Self::from_name(stem) }, phase)
+        match (Self::from_name(stem), phase) {
+            _ if stem == "async" => (Self::Async, phase),
+            (opcode @ (Self::Copy | Self::Receive), _) | (opcode, Phase::Start) => (opcode, phase),
+            // Other updates and dones only hand a result on, whatever their start did.
+            _ => (Self::Async, phase),
+        }
     }
 
     fn from_name(name: &str) -> Self {

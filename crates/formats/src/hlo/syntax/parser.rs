@@ -6,6 +6,7 @@ use windtunnel_base::{Id, Result};
 use windtunnel_graph::MAX_NESTING;
 
 use super::module::{Computation, Instruction};
+use super::names::Names;
 use super::shape::skip_shape;
 use super::{ComputationId, Cursor, InstructionId, Key, Module, Opcode, Phase, values};
 
@@ -24,7 +25,7 @@ pub fn parse<'a>(file: &'a str, text: &'a str) -> Result<Module<'a>> {
         attributes: Vec::new(),
         callees: Vec::new(),
     };
-    let (computations, instructions) = Default::default();
+    let (computations, instructions) = (FxHashMap::default(), Names::new());
     let parser = Parser { module, computations, instructions, current: "", depth: 0, counted_to: 0, line: 1 };
     parser.module(&mut Cursor::new(file, text, 0))
 }
@@ -33,7 +34,7 @@ struct Parser<'a> {
     module: Module<'a>,
     computations: FxHashMap<&'a str, ComputationId>,
     /// The instructions of the current computation.
-    instructions: FxHashMap<&'a str, InstructionId>,
+    instructions: Names,
     /// The current computation's name, and how deep its callees nest.
     current: &'a str,
     depth: u32,
@@ -96,11 +97,7 @@ impl<'a> Parser<'a> {
             skip_shape(cursor)?;
         }
         cursor.expect(b'{')?;
-        // Clearing a table takes time in proportion to the most that it ever held.
-        match self.instructions.capacity() {
-            ..256 => self.instructions.clear(),
-            _ => self.instructions = FxHashMap::default(),
-        }
+        self.instructions.clear();
         (self.current, self.depth) = (name, 0);
         let first = self.module.instructions.len() as u32;
         let (mut root, mut parameters) = (None, SmallVec::<[(u64, InstructionId); 16]>::new());
@@ -114,7 +111,7 @@ impl<'a> Parser<'a> {
                 }
             }
             parameters.extend(self.instruction(cursor, name)?.map(|number| (number, id)));
-            if self.instructions.insert(name, id).is_some() {
+            if !self.instructions.insert(&self.module, id) {
                 return Err(self.module.error(id, "the computation has this name twice"));
             }
         }
@@ -201,7 +198,7 @@ impl<'a> Parser<'a> {
             skip_shape(cursor)?;
             name = cursor.name("an operand")?;
         }
-        let Some(&operand) = self.instructions.get(name) else {
+        let Some(operand) = self.instructions.get(&self.module, name) else {
             if cursor.peek() == 0 {
                 return Err(cursor.expected("`)`"));
             }
@@ -213,7 +210,8 @@ impl<'a> Parser<'a> {
     }
 
     fn attribute(&mut self, cursor: &mut Cursor<'a>, id: InstructionId) -> Result<()> {
-        let key = Key::from_name(cursor.name("an attribute")?);
+        let name = cursor.name("an attribute")?;
+        let key = Key::from_name(name);
         cursor.expect(b'=')?;
         if let Some(key) = key.filter(|key| key.names_computations()) {
             return match cursor.peek() {
@@ -226,7 +224,10 @@ impl<'a> Parser<'a> {
         if value.is_empty() {
             return Err(cursor.expected("the attribute's value"));
         }
-        // Mesh axes are the one value with a comma and a blank outside its brackets.
+        // Two values go on after a blank: an array's shape is followed by its elements, and a mesh by its axes.
+        if name == "literal" && !value.starts_with('(') {
+            cursor.value()?;
+        }
         if key == Some(Key::ReplicaGroups) && value.contains("mesh[") && value.ends_with(']') {
             if cursor.eat(b',') {
                 cursor.value()?;

@@ -83,6 +83,8 @@ pub struct Shape {
     /// A tuple's members, each with the number of arrays that precede it.
     pub members: Box<[(ShapeId, u32)]>,
     pub arrays: u32,
+    /// How deep its tuples nest.
+    depth: u32,
     pub elements: u64,
     pub bytes: u64,
     /// `bytes` with the padding that tiles add.
@@ -102,6 +104,7 @@ impl Shape {
             minor_to_major: SmallVec::new(),
             members: Box::default(),
             arrays: 0,
+            depth: 0,
             elements: 0,
             bytes: 0,
             padded_bytes: 0,
@@ -131,6 +134,8 @@ pub struct Shapes<'a> {
     /// Whether any layout has tiles, which only the TPU compiler writes.
     pub tiled: bool,
     by_text: FxHashMap<&'a str, ShapeId>,
+    /// The shape of the previous instruction, which the next one often repeats.
+    latest: Option<(&'a str, ShapeId)>,
 }
 
 /// Steps over the shape at the cursor without reading it.
@@ -149,7 +154,17 @@ pub fn skip_shape(cursor: &mut Cursor) -> Result<()> {
 
 impl<'a> Shapes<'a> {
     pub fn parse(&mut self, cursor: &mut Cursor<'a>) -> Result<ShapeId> {
-        self.parse_within(cursor, 0)
+        cursor.skip_blanks();
+        let start = cursor.at;
+        if let Some((text, id)) = self.latest
+            && cursor.rest().strip_prefix(text).is_some_and(|after| after.starts_with(' '))
+        {
+            cursor.at += text.len();
+            return Ok(id);
+        }
+        let id = self.parse_within(cursor, 0)?;
+        self.latest = Some((cursor.since(start), id));
+        Ok(id)
     }
 
     fn parse_within(&mut self, cursor: &mut Cursor<'a>, depth: u32) -> Result<ShapeId> {
@@ -157,8 +172,10 @@ impl<'a> Shapes<'a> {
         let mut inside = *cursor;
         let start = cursor.at;
         let opened = cursor.rest().bytes().take(MAX_TUPLE_DEPTH as usize + 1).take_while(|&byte| byte == b'(').count();
+        let too_deep =
+            |cursor: &Cursor| cursor.error_at(start, format!("tuples nest more than {MAX_TUPLE_DEPTH} deep"));
         if depth + opened as u32 > MAX_TUPLE_DEPTH {
-            return Err(cursor.error_at(start, format!("tuples nest more than {MAX_TUPLE_DEPTH} deep")));
+            return Err(too_deep(cursor));
         }
         skip_shape(cursor)?;
         let text = cursor.since(start);
@@ -170,6 +187,9 @@ impl<'a> Shapes<'a> {
             return self.parse_within(&mut inside, depth + 1);
         }
         let shape = if opened > 0 { self.tuple(&mut inside, depth)? } else { self.array(&mut inside)? };
+        if shape.depth > MAX_TUPLE_DEPTH {
+            return Err(too_deep(cursor));
+        }
         if shape.padded_bytes.max(shape.elements) > MAX_BYTES {
             return Err(cursor.error_at(start, format!("this shape's size overflows the limit of {MAX_BYTES} bytes")));
         }
@@ -185,6 +205,7 @@ impl<'a> Shapes<'a> {
             let member = &self.table[id];
             members.push((id, tuple.arrays));
             tuple.arrays += member.arrays;
+            tuple.depth = tuple.depth.max(member.depth + 1);
             tuple.elements = tuple.elements.saturating_add(member.elements);
             tuple.bytes = tuple.bytes.saturating_add(member.bytes);
             tuple.padded_bytes = tuple.padded_bytes.saturating_add(member.padded_bytes);
@@ -220,9 +241,10 @@ impl<'a> Shapes<'a> {
         array.elements = if extent > MAX_BYTES { extent } else { product(dimensions.iter().copied()) };
         array.bytes = bytes(array.elements).unwrap_or(u64::MAX);
         array.padded_bytes = bytes(layout.padded_elements(&dimensions)).unwrap_or(u64::MAX);
-        array.on_host = layout.space == HOST_SPACE;
+        // The TPU compiler of 2021 gave the same number to its memory for scalars.
+        array.on_host = layout.space == HOST_SPACE && (array.elements > 1 || layout.tile.is_empty());
         // Without tiles, space 1 is the GPU's memory for collectives, which is ordinary HBM.
-        let on_chip = !matches!(layout.space, 0 | HOST_SPACE) && (layout.space != 1 || !layout.tile.is_empty());
+        let on_chip = layout.space != 0 && !array.on_host && (layout.space != 1 || !layout.tile.is_empty());
         array.off_chip_bytes = if on_chip { 0 } else { array.padded_bytes };
         self.tiled |= !layout.tile.is_empty();
         Ok(Shape { dimensions: dimensions.into(), minor_to_major: layout.minor_to_major, arrays: 1, ..array })

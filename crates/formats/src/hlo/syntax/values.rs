@@ -53,6 +53,10 @@ const PADDING: [char; 4] = ['"', '\\', ' ', '\n'];
 ///
 /// Also reads MLIR's `key = value`, in which Triton kernels are described.
 pub fn json_from<'a>(json: &'a str, key: &str) -> Option<&'a str> {
+    // Building a searcher costs more than many an instruction.
+    if json.len() < key.len() {
+        return None;
+    }
     memchr::memmem::find_iter(json.as_bytes(), key).find_map(|at| {
         let is_whole_key = !json[..at].ends_with(|before: char| before.is_ascii_alphanumeric() || before == '_');
         let value = json[at + key.len()..].trim_start_matches(PADDING).strip_prefix([':', '='])?;
