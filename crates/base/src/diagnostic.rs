@@ -74,6 +74,12 @@ impl Diagnostic {
         self
     }
 
+    /// Starts the message with what it is about.
+    pub fn about(mut self, subject: &str) -> Self {
+        self.0.message = clipped(format!("{subject}: {}", self.0.message));
+        self
+    }
+
     pub fn with_help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(clipped(help.into()));
         self

@@ -1,0 +1,20 @@
+//! Collective algorithms as schedules of transfers, their checker, and the choice among them.
+//!
+//! This crate never knows the clock. A [`Schedule`] is lowered in one of two ways: to [`Stage`]s,
+//! each a single weighted flow for the whole group, or to a [`MessageGraph`].
+
+mod algorithms;
+mod check;
+mod messages;
+mod routed;
+mod schedule;
+mod select;
+mod timing;
+
+pub use algorithms::{ALGORITHMS, Algorithm, Choice, Site};
+pub use check::check;
+pub use messages::{Edge, EdgeId, MessageGraph, Node, NodeId};
+pub use routed::{RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Router, tidy};
+pub use schedule::Schedule;
+pub use select::{Candidates, Decision, Preferences, Selector, parse_kind};
+pub use timing::{Costs, Stage, Timing};

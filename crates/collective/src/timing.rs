@@ -1,0 +1,215 @@
+//! The `phases` lowering: each phase as a wait and one weighted flow for the whole group.
+//! `docs/collectives.md` derives the formulas.
+
+use windtunnel_base::Picos;
+use windtunnel_machine::{Machine, Protocol};
+
+use crate::routed::{Fullest, Hop, Pace, RoutedPhase};
+use crate::{Decision, Routed};
+
+/// A ring's waiting and draining alternate step by step. It is cut into at most this many turns of
+/// each, so that other traffic meets it at about the right moments.
+const MAX_TURNS: u32 = 8;
+
+/// The price of messages under one protocol.
+#[derive(Clone, Copy)]
+pub struct Costs<'a> {
+    pub machine: &'a Machine,
+    pub protocol: Protocol,
+}
+
+impl Costs<'_> {
+    /// Link time for each byte, on fabric `level` or in memory.
+    pub fn overhead(&self, level: Option<usize>) -> f64 {
+        level.map_or(1.0, |level| self.machine.fabrics[level].overhead(self.protocol))
+    }
+
+    /// From a send to the first byte's arrival, for a message whose links take `latency`.
+    #[inline]
+    pub fn latency(&self, level: usize, latency: Picos, bytes: f64, fan_out: u32) -> Picos {
+        let fabric = &self.machine.fabrics[level];
+        let crossings = if fabric.eager_limit.is_some_and(|limit| bytes > limit as f64) { 3 } else { 1 };
+        latency.times(crossings)
+            + fabric.costs(self.protocol).software_latency
+            + fabric.message_cost.times(fan_out.into())
+    }
+
+    /// The factor by which a message outgrows its share of headers, as its last packet is not full.
+    #[inline]
+    pub fn padding(&self, level: usize, bytes: f64) -> f64 {
+        let fabric = &self.machine.fabrics[level];
+        if fabric.header == 0 || bytes == 0.0 {
+            return 1.0;
+        }
+        let (packets, header) = (bytes / fabric.payload as f64, fabric.header as f64);
+        (bytes + (packets - 1e-9).ceil().max(1.0) * header) / (bytes + packets * header)
+    }
+
+    /// What an operation pays once: the start on fabric `level`, and copying `copied` bytes into place.
+    pub fn startup(&self, level: Option<usize>, copied: f64) -> Picos {
+        let copy = self.machine.library.copy_bandwidth.map_or(0.0, |bandwidth| copied / bandwidth);
+        level.map_or(Picos::ZERO, |level| self.machine.fabrics[level].costs(self.protocol).startup)
+            + Picos::from_seconds(copy)
+    }
+
+    /// One message's wait and its time on the links, in seconds.
+    fn hop(&self, hop: &Hop, buffer: f64) -> (f64, f64) {
+        let bytes = hop.share * buffer;
+        let drain = hop.drain * buffer * self.overhead(hop.drain_level) * self.padding(hop.level, bytes);
+        (self.latency(hop.level, hop.latency, bytes, hop.fan_out).seconds(), drain)
+    }
+
+    fn busy(&self, fullest: &Fullest, buffer: f64) -> f64 {
+        fullest.iter().map(|&(level, seconds)| seconds * buffer * self.overhead(level)).fold(0.0, f64::max)
+    }
+}
+
+/// `turns` times over: wait, then drain `bytes` of buffer over the loads of `phase`, or of all phases.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stage {
+    pub phase: Option<usize>,
+    pub turns: u32,
+    pub wait: Picos,
+    pub bytes: f64,
+    pub max_rate: f64,
+    /// The wait of all turns, which whole picoseconds may not divide evenly.
+    pub total_wait: Picos,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Timing {
+    pub startup: Picos,
+    pub stages: Vec<Stage>,
+    /// The whole operation on an idle machine.
+    pub seconds: f64,
+}
+
+/// A phase on an idle machine: its length, the part of it that sharing a link cannot hide, and its steps.
+#[derive(Clone, Copy, Default)]
+struct Length {
+    total: f64,
+    wait: f64,
+    steps: u32,
+}
+
+impl RoutedPhase {
+    pub fn costs<'a>(&self, costs: Costs<'a>) -> Costs<'a> {
+        if self.in_network { Costs { protocol: Protocol::InNetwork, ..costs } } else { costs }
+    }
+
+    fn is_tree(&self) -> bool {
+        self.paces.iter().all(|pace| matches!(pace, Pace::Rounds { is_tree: true, .. }))
+    }
+
+    fn top_level(&self) -> Option<usize> {
+        let rounds = self.paces.iter().flat_map(|pace| match pace {
+            Pace::Ring { hops, .. } => std::slice::from_ref(hops),
+            Pace::Rounds { rounds, .. } => rounds,
+        });
+        rounds.flatten().map(|(hop, _)| hop.level).max()
+    }
+
+    fn length(&self, costs: Costs, buffer: f64, tree_chunks: u32) -> Length {
+        let costs = self.costs(costs);
+        let busy = costs.busy(&self.fullest, buffer);
+        let lengths = self.paces.iter().map(|pace| match pace {
+            Pace::Ring { steps, hops } => ring_length(costs, buffer, *steps, hops),
+            Pace::Rounds { rounds, is_tree } => {
+                let chunks = f64::from(if *is_tree { tree_chunks } else { 1 });
+                let mut length = Length { total: busy * (1.0 - 1.0 / chunks), wait: 0.0, steps: 1 };
+                for round in rounds {
+                    let hops = round.iter().map(|(hop, _)| costs.hop(hop, buffer / chunks));
+                    let (wait, drain) = hops.max_by(|a, b| (a.0 + a.1).total_cmp(&(b.0 + b.1))).unwrap_or_default();
+                    (length.total, length.wait) = (length.total + wait + drain, length.wait + wait);
+                }
+                length
+            }
+        });
+        let slowest = lengths.max_by(|a, b| a.total.total_cmp(&b.total)).unwrap_or_default();
+        let total = slowest.total.max(busy);
+        Length { total, wait: slowest.wait.min(total - busy), ..slowest }
+    }
+}
+
+/// The first step pays the slowest hop. After it the ring moves at the mean hop time, since a fast
+/// hop makes up for a slow one, unless one link's drain is slower still.
+fn ring_length(costs: Costs, buffer: f64, steps: u32, hops: &[(Hop, f64)]) -> Length {
+    let (mut count, mut time, mut draining, mut slowest_hop, mut slowest_drain) = (0.0, 0.0, 0.0, 0.0f64, 0.0f64);
+    for (hop, number) in hops {
+        let (wait, drain) = costs.hop(hop, buffer);
+        (count, time, draining) = (count + number, time + number * (wait + drain), draining + number * drain);
+        (slowest_hop, slowest_drain) = (slowest_hop.max(wait + drain), slowest_drain.max(drain));
+    }
+    let total = slowest_hop + f64::from(steps - 1) * (time / count).max(slowest_drain);
+    // If all hops drain alike, a slower drain adds to every step. If only a few are slow, they have slack.
+    let evenness = if slowest_drain > 0.0 { draining / count / slowest_drain } else { 1.0 };
+    Length { total, wait: (total - f64::from(steps) * slowest_drain).max(0.0) * evenness, steps }
+}
+
+impl Routed {
+    pub fn is_one_tree(&self) -> bool {
+        matches!(&self.phases[..], [only] if only.is_tree())
+    }
+
+    pub fn has_tree(&self) -> bool {
+        self.phases.iter().any(RoutedPhase::is_tree)
+    }
+
+    pub fn startup(&self, costs: Costs, bytes: u64) -> Picos {
+        let copied = if self.size > 1 { self.copied_share * bytes as f64 } else { 0.0 };
+        self.phases.iter().map(|phase| phase.costs(costs).startup(phase.top_level(), copied)).max().unwrap_or_default()
+    }
+
+    pub fn timing(&self, machine: &Machine, decision: &Decision, bytes: u64) -> Timing {
+        let (costs, buffer, pieces) =
+            (Costs { machine, protocol: decision.protocol }, bytes as f64, f64::from(decision.pieces));
+        let mut lengths: Vec<_> =
+            self.phases.iter().map(|phase| phase.length(costs, buffer / pieces, decision.tree_chunks)).collect();
+        let is_merged = decision.pieces > 1 && self.phases.len() > 1;
+        if is_merged {
+            // Pieces follow one another through the phases, at the pace of the slowest phase or link.
+            let overheads =
+                |level| self.phases.iter().filter(move |phase| phase.fullest.iter().any(|entry| entry.0 == level));
+            let on_level = |&(level, seconds): &(Option<usize>, f64)| {
+                seconds * overheads(level).map(|phase| phase.costs(costs).overhead(level)).fold(0.0, f64::max)
+            };
+            let busy = buffer * self.fullest.iter().map(on_level).fold(0.0, f64::max);
+            let in_turn =
+                self.phases.iter().zip(&lengths).filter(|(phase, _)| !phase.is_tree()).map(|(_, length)| length.total);
+            let (first, wait) =
+                lengths.iter().fold((0.0, 0.0), |sum, length| (sum.0 + length.total, sum.1 + length.wait));
+            let total = (first + (pieces - 1.0) * in_turn.fold(busy / pieces, f64::max)).max(busy);
+            lengths = vec![Length { total, wait: wait.min(total - busy), steps: 1 }];
+        } else {
+            let repeat = |length: &Length| Length {
+                total: length.total * pieces,
+                wait: length.wait * pieces,
+                steps: length.steps.saturating_mul(decision.pieces),
+            };
+            lengths = lengths.iter().map(repeat).collect();
+        }
+        let stage = |(phase, length): (usize, &Length)| {
+            let turns = ((2.0 * f64::from(MAX_TURNS) * length.wait.min(length.total - length.wait) / length.total)
+                .ceil() as u32)
+                .clamp(1, MAX_TURNS.min(length.steps.max(1)));
+            let total_wait = Picos::from_seconds(length.wait);
+            let max_rate = if length.total > length.wait && bytes > 0 {
+                buffer / (length.total - length.wait)
+            } else {
+                f64::INFINITY
+            };
+            let wait = Picos(total_wait.0 / u64::from(turns));
+            Stage {
+                phase: (!is_merged).then_some(phase),
+                turns,
+                wait,
+                bytes: buffer / f64::from(turns),
+                max_rate,
+                total_wait,
+            }
+        };
+        let startup = self.startup(costs, bytes);
+        let seconds = startup.seconds() + lengths.iter().map(|length| length.total).sum::<f64>();
+        Timing { startup, stages: lengths.iter().enumerate().map(stage).collect(), seconds }
+    }
+}

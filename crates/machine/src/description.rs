@@ -1,0 +1,144 @@
+//! A machine as its file describes it. Rates are per second and sizes in bytes.
+
+use windtunnel_base::Picos;
+use windtunnel_graph::NumberType;
+
+use crate::Resolved;
+use crate::topology::Blueprint;
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// The preset or file that was asked for.
+    pub name: String,
+    pub description: String,
+    /// Which figures rest on no measurement, if the file says so.
+    pub uncalibrated: Option<String>,
+    /// Kinds of cost that the file is silent on, and that are therefore free.
+    pub ideal: Vec<&'static str>,
+    pub device: Device,
+    pub library: Library,
+    /// Innermost first.
+    pub fabrics: Vec<Fabric>,
+    /// Every key with its final value, defaults included.
+    pub resolved: Resolved,
+}
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// Peak rates of matrix products. `None` stands for every type that is not listed.
+    pub flops: Vec<(Option<NumberType>, f64)>,
+    /// The peak rate of other arithmetic, if separate units do it.
+    pub vector_flops: Option<f64>,
+    pub memory: u64,
+    pub memory_bandwidth: f64,
+    /// The shares of the peak rates that kernels reach.
+    pub compute_efficiency: f64,
+    pub memory_efficiency: f64,
+    pub launch_overhead: Picos,
+}
+
+/// The communication library.
+#[derive(Clone, Debug)]
+pub struct Library {
+    pub selection: Selection,
+    /// The size of the pieces in which trees and chains forward a buffer; whole if absent.
+    pub chunk_size: Option<u64>,
+    /// The rate at which a collective copies a device's own share into place; free if absent.
+    pub copy_bandwidth: Option<f64>,
+    /// Whether transfers and reductions read and write device memory.
+    pub uses_memory_bandwidth: bool,
+    /// The share of the cores that kernels lose while the device communicates; 1 if sends are synchronous.
+    pub core_share: f64,
+}
+
+/// How the library picks an algorithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Selection {
+    /// The usual algorithm for the fabric's shape, whatever the size.
+    Topology,
+    /// The fastest by estimate among NCCL's algorithms.
+    Nccl,
+}
+
+/// A way of moving data that trades latency for bandwidth. The names are NCCL's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Protocol {
+    Simple,
+    Ll128,
+    Ll,
+    /// Sends and receives, which also carry all-to-all and permutes.
+    PointToPoint,
+    PointToPointLl,
+    InNetwork,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 6] =
+        [Self::Simple, Self::Ll128, Self::Ll, Self::PointToPoint, Self::PointToPointLl, Self::InNetwork];
+
+    pub fn name(self) -> &'static str {
+        ["simple", "ll128", "ll", "p2p", "p2p_ll", "in_network"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProtocolCosts {
+    /// Paid once by an operation, on the outermost fabric that it crosses.
+    pub startup: Picos,
+    /// Paid by each message, on top of its links' latency.
+    pub software_latency: Picos,
+    /// The share of a link's bandwidth that carries data, headers aside.
+    pub efficiency: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fabric {
+    pub name: String,
+    pub(crate) blueprint: Blueprint,
+    /// Devices that one copy of the fabric joins. If absent it grows to fit, up to `max_size`.
+    pub size: Option<u32>,
+    pub max_size: Option<u32>,
+    /// One link, one direction.
+    pub bandwidth: f64,
+    pub latency: Picos,
+    /// Parallel planes, over which every message is striped.
+    pub nics_per_device: u32,
+    pub devices_per_nic: u32,
+    /// Devices on each router of a torus, HyperX or dragonfly.
+    pub concentration: u32,
+    /// The link between a device and its router or leaf switch.
+    pub terminal_bandwidth: f64,
+    pub terminal_latency: Picos,
+    pub in_network_reduction: bool,
+    /// The input that one switch can reduce; unlimited if absent.
+    pub reduction_rate: Option<f64>,
+    /// Each packet carries `header` bytes and at most `payload` bytes of data.
+    pub header: u64,
+    pub payload: u64,
+    /// Present if transfers are two-sided: a larger message first pays a round trip.
+    pub eager_limit: Option<u64>,
+    /// Time that a sender spends on each message, one after another.
+    pub message_cost: Picos,
+    pub(crate) costs: ProtocolCosts,
+    pub(crate) protocols: Vec<(Protocol, ProtocolCosts)>,
+}
+
+impl Fabric {
+    /// The costs that the file states for `protocol`, or else the fabric's own.
+    pub fn costs(&self, protocol: Protocol) -> ProtocolCosts {
+        self.protocols.iter().find(|(known, _)| *known == protocol).map_or(self.costs, |(_, costs)| *costs)
+    }
+
+    pub fn states(&self, protocol: Protocol) -> bool {
+        self.protocols.iter().any(|(known, _)| *known == protocol)
+    }
+
+    /// Bytes of link time that one byte of a long message takes.
+    pub fn overhead(&self, protocol: Protocol) -> f64 {
+        (1.0 + self.header as f64 / self.payload as f64) / self.costs(protocol).efficiency
+    }
+
+    pub fn topology_name(&self) -> &'static str {
+        self.blueprint.name
+    }
+}

@@ -1,0 +1,152 @@
+//! Stacks a machine's files and `--set` flags into one tree, in which fabrics are a table by name.
+
+use std::path::{Path, PathBuf};
+
+use windtunnel_base::files::read_text;
+use windtunnel_base::{Diagnostic, Result, did_you_mean};
+
+use super::tree::{Node, Origin, Source, Table, Value, position, remove, same_word};
+use crate::PRESETS;
+use crate::topology::SHAPE_KEYS;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_EXTENDS: usize = 16;
+const MAX_TABLE_KEYS: usize = 256;
+pub const VERSION: u64 = 1;
+
+/// The merged tree of the preset or file `name`, and whether it starts from a preset.
+pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
+    let path = folder.join(name);
+    let (source, own_folder, is_preset) = match PRESETS.iter().find(|preset| same_word(preset.name, name)) {
+        Some(preset) => {
+            (Source { name: format!("preset {}", preset.name), text: preset.text.into() }, PathBuf::new(), true)
+        }
+        None if !path.exists() && !name.contains(['/', '\\', '.']) => {
+            let help = did_you_mean(name, PRESETS.iter().map(|preset| preset.name));
+            return Err(Diagnostic::new(format!("there is no preset or machine file named `{name}`")).with_help(help));
+        }
+        None => {
+            let source = Source { name: path.display().to_string(), text: read_text(&path, MAX_FILE_BYTES)? };
+            (source, path.parent().unwrap_or(folder).into(), false)
+        }
+    };
+    let mut layer = Node::parse_file(source)?;
+    check_width(&layer)?;
+    let table = layer.table_mut()?;
+    if let Some(version) = remove(table, "version").filter(|version| version.scalar() != Ok(&VERSION.to_string())) {
+        let message = format!("this Windtunnel reads machine files of version {VERSION}, not {}", version.scalar()?);
+        return Err(version.origin.error(message));
+    }
+    name_fabrics(table)?;
+    let Some(extends) = remove(table, "extends") else { return Ok((layer, is_preset)) };
+    if depth == MAX_EXTENDS {
+        return Err(extends
+            .origin
+            .error(format!("`extends` leads back to this file, or over {MAX_EXTENDS} files deep")));
+    }
+    let placed = |error: Diagnostic| if error.location().is_some() { error } else { extends.origin.place(error) };
+    let (mut base, from_preset) = stack(extends.scalar()?, &own_folder, depth + 1).map_err(placed)?;
+    remove(base.table_mut()?, "description");
+    overlay(&mut base, layer)?;
+    Ok((base, from_preset))
+}
+
+/// Tables are searched key by key, so their width is bounded.
+fn check_width(node: &Node) -> Result<()> {
+    match &node.value {
+        Value::Scalar(_) => Ok(()),
+        Value::List(items) => items.iter().try_for_each(check_width),
+        Value::Table(table) if table.len() > MAX_TABLE_KEYS => {
+            Err(node.origin.error(format!("this table has more than {MAX_TABLE_KEYS} keys")))
+        }
+        Value::Table(table) => {
+            table.iter().enumerate().try_for_each(|(index, (key, node))| match position(table, key) {
+                Some(first) if first < index => Err(node.origin.error(format!("`{key}` is given twice"))),
+                _ => check_width(node),
+            })
+        }
+    }
+}
+
+/// Turns `[[fabric]]` or a lone `[fabric]` into the `[fabric.NAME]` form, which may be written too.
+fn name_fabrics(top: &mut Table) -> Result<()> {
+    let Some(index) = position(top, "fabric") else { return Ok(()) };
+    let node = &mut top[index].1;
+    let fabrics = match &mut node.value {
+        Value::List(fabrics) => std::mem::take(fabrics),
+        Value::Table(table)
+            if position(table, "name").is_none() && table.iter().all(|(_, node)| node.scalar().is_err()) =>
+        {
+            return Ok(());
+        }
+        _ => vec![node.clone()],
+    };
+    let mut named = Table::new();
+    for mut fabric in fabrics.into_iter().take(MAX_TABLE_KEYS) {
+        let name =
+            remove(fabric.table_mut()?, "name").ok_or_else(|| fabric.origin.error("this fabric needs a `name`"))?;
+        if position(&named, name.scalar()?).is_some() {
+            return Err(name.origin.error(format!("two fabrics are named `{}`", name.scalar()?)));
+        }
+        named.push((name.scalar()?.into(), fabric));
+    }
+    node.value = Value::Table(named);
+    Ok(())
+}
+
+fn child<'a>(node: &'a mut Node, key: &str) -> Option<&'a mut Node> {
+    let table = node.table_mut().ok()?;
+    position(table, key).map(|index| &mut table[index].1)
+}
+
+/// Merges, after dropping inherited keys that the new ones supersede.
+fn overlay(base: &mut Node, mut over: Node) -> Result<()> {
+    if let (Some(old_fabrics), Some(new_fabrics)) = (child(base, "fabric"), child(&mut over, "fabric")) {
+        for (name, new) in new_fabrics.table_mut()? {
+            let Some(old) = child(old_fabrics, name) else { continue };
+            let topology = |fabric: &mut Node| Some(child(fabric, "topology")?.scalar().ok()?.to_owned());
+            let changes_topology = topology(new).zip(topology(old)).is_some_and(|(new, old)| !same_word(&new, &old));
+            let mut stale = if changes_topology { SHAPE_KEYS.to_vec() } else { Vec::new() };
+            if ["size", "max_size", "shape", "links"].into_iter().any(|key| child(new, key).is_some()) {
+                stale.extend(["size", "max_size", "shape"]);
+            }
+            stale.extend(child(new, "shape").map(|_| "dimensions"));
+            old.table_mut()?.retain(|(key, _)| !stale.iter().any(|stale| same_word(stale, key)));
+        }
+    }
+    let old_flops = child(base, "device").and_then(|device| child(device, "flops"));
+    let new_flops = child(&mut over, "device").and_then(|device| child(device, "flops"));
+    if let Some(old) = old_flops.filter(|old| old.scalar().is_ok() && new_flops.is_some()) {
+        // One rate for all types must outlive a new rate for one of them.
+        old.value = Value::Table(vec![("other".into(), old.clone())]);
+    }
+    base.merge(over);
+    Ok(())
+}
+
+/// Lays `KEY=VALUE` settings over `tree`, as one more file would.
+pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
+    let mut layer = Node { value: Value::Table(Table::new()), origin: tree.origin.clone() };
+    for setting in settings {
+        let origin = Origin::of_flag(format!("--set {setting}"));
+        let malformed = || origin.error("expected KEY=VALUE").with_help("as in fabric.scale_out.bandwidth=100Gb/s");
+        let (key, value) = setting.split_once('=').ok_or_else(malformed)?;
+        let path: Vec<&str> = key.split('.').map(str::trim).collect();
+        if path.len() > 8 || path.contains(&"") {
+            return Err(malformed());
+        }
+        if same_word(path[0], "fabric") {
+            let known = child(tree, "fabric").and_then(|fabrics| fabrics.table_mut().ok()).cloned().unwrap_or_default();
+            let name = path.get(1).copied().unwrap_or("");
+            if position(&known, name).is_none() || path.len() < 3 {
+                let help = did_you_mean(name, known.iter().map(|(name, _)| name.as_str()));
+                return Err(origin
+                    .error("expected fabric.NAME.KEY, with the name of one of the fabrics")
+                    .with_help(help));
+            }
+        }
+        let nest = |node, key: &&str| Node { value: Value::Table(vec![((*key).into(), node)]), origin: origin.clone() };
+        layer.merge(path.iter().rev().fold(Node::parse_setting(value.trim(), &origin), nest));
+    }
+    overlay(tree, layer)
+}

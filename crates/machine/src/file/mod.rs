@@ -1,0 +1,240 @@
+//! Reads machine files. `docs/machines.md` defines the keys.
+
+mod layers;
+mod resolved;
+pub(crate) mod section;
+pub(crate) mod tree;
+
+use std::path::Path;
+
+pub use resolved::Resolved;
+use section::*;
+use tree::Value;
+use windtunnel_base::{Diagnostic, Result};
+use windtunnel_graph::NumberType;
+
+use crate::topology::Blueprint;
+use crate::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
+
+/// Routes keep the fabrics that they cross in one byte.
+pub const MAX_FABRICS: usize = 8;
+
+/// Loads the preset or file `name`, with `KEY=VALUE` settings laid over it.
+pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
+    let (mut tree, from_preset) = layers::stack(name, Path::new(""), 0)?;
+    layers::apply_settings(&mut tree, settings)?;
+    let mut top = Section::new("", tree)?;
+    top.expect(&["description", "uncalibrated", "device", "library", "fabric"]);
+    top.check_unknown()?;
+    top.note("version", Resolved::Number(layers::VERSION as f64));
+    let description = top.optional("description", TEXT)?.unwrap_or_default();
+    let uncalibrated = top.optional("uncalibrated", TEXT)?.filter(|text| !text.is_empty());
+    let device = top.nested("device", device)?;
+    let library = top.nested("library", library)?;
+    let fabrics = fabrics(&mut top)?;
+    let ideal = if from_preset { Vec::new() } else { ideal_parts(&device, &fabrics) };
+    Ok(Machine {
+        name: name.into(),
+        description,
+        uncalibrated,
+        ideal,
+        device,
+        library,
+        fabrics,
+        resolved: top.finish()?,
+    })
+}
+
+fn ideal_parts(device: &Device, fabrics: &[Fabric]) -> Vec<&'static str> {
+    let is_free = |fabric: &Fabric| {
+        let ProtocolCosts { startup, software_latency, .. } = fabric.costs(Protocol::Simple);
+        (startup + software_latency + fabric.message_cost).0 == 0
+    };
+    let parts = [
+        (device.compute_efficiency == 1.0 && device.memory_efficiency == 1.0, "kernels reach the peak rates"),
+        (device.launch_overhead.0 == 0, "launches are free"),
+        (fabrics.iter().any(|fabric| fabric.overhead(Protocol::Simple) == 1.0), "links carry no overhead"),
+        (fabrics.iter().any(is_free), "messages cost no software time"),
+    ];
+    parts.into_iter().filter_map(|(is_ideal, part)| is_ideal.then_some(part)).collect()
+}
+
+fn device(section: &mut Section) -> Result<Device> {
+    Ok(Device {
+        flops: flops(section)?,
+        vector_flops: section.optional("vector_flops", FLOP_RATE)?,
+        memory: section.required("memory", SIZE, "80 GB")?,
+        memory_bandwidth: section.required("memory_bandwidth", BANDWIDTH, "2 TB/s")?,
+        compute_efficiency: section.or("compute_efficiency", EFFICIENCY, "1")?,
+        memory_efficiency: section.or("memory_efficiency", EFFICIENCY, "1")?,
+        launch_overhead: section.or("launch_overhead", TIME, "0 us")?,
+    })
+}
+
+fn flops(device: &mut Section) -> Result<Vec<(Option<NumberType>, f64)>> {
+    let Some(node) = device.take("flops") else {
+        device.miss("flops", "\"100 TFLOP/s\"");
+        return Ok(Vec::new());
+    };
+    let by_type = |table: &mut Section| {
+        let mut rates = Vec::new();
+        for key in table.keys() {
+            let number = NumberType::from_name(&key);
+            if number.is_some() || key.eq_ignore_ascii_case("other") {
+                // A later spelling of the same type, such as `fp8` over `f8`, wins.
+                rates.retain(|(known, _)| *known != number);
+                rates.extend(table.optional(&key, FLOP_RATE)?.map(|rate| (number, rate)));
+            }
+        }
+        table.expect(&NumberType::ALL.map(NumberType::name));
+        if rates.is_empty() {
+            table.miss("bf16", "\"100 TFLOP/s\"");
+        }
+        Ok(rates)
+    };
+    let (rates, resolved) = match node.value {
+        Value::Table(_) => device.within("flops", node, by_type)?,
+        _ => device.read("flops", &node, FLOP_RATE).map(|(rate, resolved)| (vec![(None, rate)], resolved))?,
+    };
+    device.note("flops", resolved);
+    Ok(rates)
+}
+
+fn library(section: &mut Section) -> Result<Library> {
+    let library = Library {
+        selection: section.choice("selection", &[("topology", Selection::Topology), ("nccl", Selection::Nccl)])?,
+        chunk_size: section.optional("chunk_size", SIZE)?,
+        copy_bandwidth: section.optional("copy_bandwidth", BANDWIDTH)?,
+        uses_memory_bandwidth: section.or("uses_memory_bandwidth", FLAG, "false")?,
+        core_share: section.or("core_share", SHARE, "0")?,
+    };
+    let is_synchronous = section.choice("sends", &[("offloaded", false), ("synchronous", true)])?;
+    Ok(if is_synchronous { Library { core_share: 1.0, ..library } } else { library })
+}
+
+fn fabrics(top: &mut Section) -> Result<Vec<Fabric>> {
+    let Some(mut node) = top.take("fabric") else { return Ok(Vec::new()) };
+    let named = std::mem::take(node.table_mut()?);
+    if named.len() > MAX_FABRICS {
+        return Err(node.origin.error(format!("a machine has at most {MAX_FABRICS} fabrics")));
+    }
+    let (mut fabrics, mut listing) = (Vec::<Fabric>::new(), Vec::new());
+    for (name, node) in named {
+        let origin = node.origin.clone();
+        if name.is_empty() || name.contains(['.', '=']) {
+            return Err(origin.error(format!("a fabric cannot be named `{name}`, since --set could not address it")));
+        }
+        let (fabric, resolved) = top.within(&format!("fabric.{name}"), node, |section| fabric(section, &name))?;
+        check_stacking(fabrics.last(), &fabric).map_err(|error| origin.place(error))?;
+        fabrics.push(fabric);
+        listing.push(resolved);
+    }
+    top.note("fabric", Resolved::List(listing));
+    Ok(fabrics)
+}
+
+fn check_stacking(inner: Option<&Fabric>, outer: &Fabric) -> Result<()> {
+    let Some(inner) = inner else {
+        return match outer.blueprint.has_rails() {
+            true => {
+                Err(Diagnostic::new(format!("the rails of `{}` need a fabric inside it that forms nodes", outer.name)))
+            }
+            false => Ok(()),
+        };
+    };
+    let (name, inner_name) = (&outer.name, &inner.name);
+    let order = "fabrics are listed innermost first, and `size` counts devices";
+    match (inner.size.or(inner.max_size), outer.size.or(outer.max_size)) {
+        (None, _) => {
+            Err(Diagnostic::new(format!("fabric `{inner_name}` needs a `size`, since `{name}` lies outside it"))
+                .with_help(order))
+        }
+        (Some(inner_size), Some(size)) if !size.is_multiple_of(inner_size) => {
+            let message =
+                format!("the size of `{name}`, {size}, is no multiple of the size of `{inner_name}`, {inner_size}");
+            Err(Diagnostic::new(message).with_help(order))
+        }
+        (Some(node), _) if outer.blueprint.has_rails() && !node.is_multiple_of(outer.devices_per_nic) => {
+            Err(Diagnostic::new(format!("`devices_per_nic` of `{name}` does not divide a node of {node} devices")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
+    section.note("name", Resolved::Text(name.into()));
+    let blueprint = Blueprint::read(section)?;
+    let concentration = blueprint.concentration;
+    let devices_per_nic = if blueprint.is_switched() { section.or("devices_per_nic", COUNT, "1")? } else { 1 };
+    let implied_size = blueprint.ports().map(|ports| u64::from(ports) * u64::from(concentration));
+    let (size, max_size) = match (section.optional("size", COUNT)?, section.optional("max_size", COUNT)?, implied_size)
+    {
+        (Some(_), Some(_), _) | (_, Some(_), Some(_)) => {
+            return Err(section.error("`max_size` is for a fabric of no fixed size"));
+        }
+        (Some(size), _, Some(implied)) if u64::from(size) != implied => {
+            return Err(section.error(format!("`size` is {size}, but the shape or links hold {implied} devices")));
+        }
+        (_, _, Some(implied)) => (Some(COUNT(&implied.to_string()).map_err(|e| section.error(e.message()))?.0), None),
+        (size, max_size, None) => (size, max_size),
+    };
+    let (bandwidth, latency) = match blueprint.figures_of_own_links() {
+        Some(figures) => {
+            let stated = (section.optional("bandwidth", BANDWIDTH)?, section.optional("latency", TIME)?);
+            (stated.0.unwrap_or(figures.0), stated.1.unwrap_or(figures.1))
+        }
+        None => (section.required("bandwidth", BANDWIDTH, "50 GB/s")?, section.required("latency", TIME, "1 us")?),
+    };
+    let (mut terminal_bandwidth, mut terminal_latency) = (bandwidth, latency);
+    if blueprint.has_terminal_links() {
+        terminal_bandwidth = section.optional("terminal_bandwidth", BANDWIDTH)?.unwrap_or(bandwidth);
+        terminal_latency = section.optional("terminal_latency", TIME)?.unwrap_or(latency);
+    }
+    let in_network_reduction = blueprint.has_switches() && section.or("in_network_reduction", FLAG, "false")?;
+    let is_two_sided = section.choice("transfer", &[("one-sided", false), ("two-sided", true)])?;
+    let eager_limit = section.optional("eager_limit", BYTES)?;
+    if eager_limit.is_some() && !is_two_sided {
+        return Err(section.error("`eager_limit` needs transfer = \"two-sided\""));
+    }
+    let costs = ProtocolCosts {
+        startup: section.or("startup", TIME, "0 us")?,
+        software_latency: section.or("software_latency", TIME, "0 us")?,
+        efficiency: section.or("efficiency", EFFICIENCY, "1")?,
+    };
+    Ok(Fabric {
+        name: name.into(),
+        size,
+        max_size,
+        bandwidth,
+        latency,
+        nics_per_device: section.or("nics_per_device", COUNT, "1")?,
+        devices_per_nic,
+        concentration,
+        terminal_bandwidth,
+        terminal_latency,
+        in_network_reduction,
+        reduction_rate: if blueprint.has_switches() { section.optional("reduction_rate", BANDWIDTH)? } else { None },
+        header: section.or("header", BYTES, "0 B")?,
+        payload: section.or("payload", SIZE, "4000 B")?,
+        eager_limit: is_two_sided.then(|| eager_limit.unwrap_or(0)),
+        message_cost: section.or("message_cost", TIME, "0 us")?,
+        costs,
+        protocols: section.nested("protocol", |table| protocols(table, costs))?,
+        blueprint,
+    })
+}
+
+fn protocols(table: &mut Section, defaults: ProtocolCosts) -> Result<Vec<(Protocol, ProtocolCosts)>> {
+    let costs = |section: &mut Section| {
+        Ok(ProtocolCosts {
+            startup: section.optional("startup", TIME)?.unwrap_or(defaults.startup),
+            software_latency: section.optional("software_latency", TIME)?.unwrap_or(defaults.software_latency),
+            efficiency: section.optional("efficiency", EFFICIENCY)?.unwrap_or(defaults.efficiency),
+        })
+    };
+    // The fabric's own keys are those of `simple`, so that a `--set` of them always counts.
+    let others = &Protocol::ALL[1..];
+    let stated: Vec<_> = others.iter().copied().filter(|protocol| table.has(protocol.name())).collect();
+    others.iter().for_each(|protocol| table.expect(&[protocol.name()]));
+    stated.into_iter().map(|protocol| Ok((protocol, table.nested(protocol.name(), costs)?))).collect()
+}

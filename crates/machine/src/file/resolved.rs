@@ -1,0 +1,66 @@
+//! A machine with every default filled in, for printing.
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resolved {
+    Text(String),
+    Flag(bool),
+    Number(f64),
+    /// As it was typed, and in bytes, seconds or their rates.
+    Quantity {
+        text: String,
+        number: f64,
+    },
+    List(Vec<Resolved>),
+    Table(Vec<(String, Resolved)>),
+}
+
+impl Resolved {
+    /// A machine file that stands alone and reads back as the same machine.
+    pub fn to_toml(&self) -> String {
+        let mut out = String::new();
+        self.write_table(&mut out);
+        out
+    }
+
+    fn write_table(&self, out: &mut String) {
+        let Self::Table(entries) = self else { return };
+        for (key, value) in entries {
+            match (key.as_str(), value) {
+                ("device" | "library", _) => {
+                    *out += &format!("\n[{key}]\n");
+                    value.write_table(out);
+                }
+                ("fabric", Self::List(fabrics)) => fabrics.iter().for_each(|fabric| {
+                    *out += "\n[[fabric]]\n";
+                    fabric.write_table(out);
+                }),
+                ("protocol", Self::Table(protocols)) => {
+                    protocols
+                        .iter()
+                        .for_each(|(name, costs)| *out += &format!("protocol.{name} = {}\n", costs.inline()));
+                }
+                ("links", Self::List(links)) => {
+                    *out += &format!(
+                        "links = [\n{}]\n",
+                        links.iter().map(|link| format!("  {},\n", link.inline())).collect::<String>()
+                    );
+                }
+                _ => *out += &format!("{key} = {}\n", value.inline()),
+            }
+        }
+    }
+
+    fn inline(&self) -> String {
+        match self {
+            Self::Text(text) | Self::Quantity { text, .. } => toml::Value::from(text.as_str()).to_string(),
+            Self::Flag(flag) => flag.to_string(),
+            Self::Number(number) => number.to_string(),
+            Self::List(items) => format!("[{}]", items.iter().map(Self::inline).collect::<Vec<_>>().join(", ")),
+            Self::Table(entries) => {
+                let entries: Vec<_> =
+                    entries.iter().map(|(key, value)| format!("{key} = {}", value.inline())).collect();
+                format!("{{ {} }}", entries.join(", "))
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! TOML values that remember where they were written, through `extends` and `--set`.
+
+use std::sync::Arc;
+
+use toml::de::{DeTable, DeValue};
+use windtunnel_base::{Diagnostic, Result};
+
+/// A file, or a `--set` flag, whose text is then empty.
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Origin {
+    source: Arc<Source>,
+    offset: usize,
+}
+
+impl Origin {
+    pub fn of_flag(flag: String) -> Self {
+        Self { source: Arc::new(Source { name: flag, text: String::new() }), offset: 0 }
+    }
+
+    pub fn place(&self, error: Diagnostic) -> Diagnostic {
+        match self.source.text.is_empty() {
+            true => error.in_file(&self.source.name),
+            false => error.at_offset(&self.source.name, &self.source.text, self.offset),
+        }
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        self.place(Diagnostic::new(message))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub value: Value,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// A string, number or boolean. The key decides how it is read, so `size = "8"` works too.
+    Scalar(String),
+    List(Vec<Node>),
+    Table(Table),
+}
+
+pub type Table = Vec<(String, Node)>;
+
+/// Keys and choices match in any letter case, with `-` or `_`.
+pub fn same_word(a: &str, b: &str) -> bool {
+    let fold = |byte: u8| if matches!(byte, b'-' | b' ') { b'_' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(fold).eq(b.bytes().map(fold))
+}
+
+pub fn position(table: &Table, key: &str) -> Option<usize> {
+    table.iter().position(|(known, _)| same_word(known, key))
+}
+
+pub fn remove(table: &mut Table, key: &str) -> Option<Node> {
+    position(table, key).map(|index| table.remove(index).1)
+}
+
+impl Node {
+    pub fn parse_file(source: Source) -> Result<Self> {
+        let source = Arc::new(source);
+        let at = |offset| Origin { source: source.clone(), offset };
+        let table = DeTable::parse(&source.text).map_err(|error| {
+            let origin = at(error.span().map_or(0, |span| span.start));
+            let error = origin.error(format!("this is not TOML: {}", error.message().trim()));
+            error.with_help("a value with a unit goes in straight quotes, as in bandwidth = \"50 GB/s\"")
+        })?;
+        Ok(convert(DeValue::Table(table.into_inner()), 0, &at))
+    }
+
+    /// The value of a `--set`: TOML if it can be read so, else plain text.
+    pub fn parse_setting(text: &str, origin: &Origin) -> Self {
+        match DeValue::parse(text) {
+            Ok(value) if text.starts_with(['[', '{', '"', '\'']) => convert(value.into_inner(), 0, &|_| origin.clone()),
+            _ => Self { value: Value::Scalar(text.into()), origin: origin.clone() },
+        }
+    }
+
+    pub fn scalar(&self) -> Result<&str> {
+        match &self.value {
+            Value::Scalar(text) => Ok(text),
+            _ => Err(self.origin.error("expected a single value, not a list or table")),
+        }
+    }
+
+    pub fn table_mut(&mut self) -> Result<&mut Table> {
+        match &mut self.value {
+            Value::Table(table) => Ok(table),
+            _ => Err(self.origin.error("expected a table of keys and values")),
+        }
+    }
+
+    /// Lays `over` on top: tables merge by key, and anything else is replaced.
+    pub fn merge(&mut self, over: Node) {
+        match (&mut self.value, over.value) {
+            (Value::Table(table), Value::Table(entries)) => {
+                for (key, node) in entries {
+                    match position(table, &key) {
+                        Some(index) => table[index].1.merge(node),
+                        None => table.push((key, node)),
+                    }
+                }
+            }
+            (_, value) => *self = Node { value, origin: over.origin },
+        }
+    }
+}
+
+fn convert(value: DeValue, offset: usize, at: &dyn Fn(usize) -> Origin) -> Node {
+    let value = match value {
+        DeValue::String(text) => Value::Scalar(text.into()),
+        DeValue::Integer(number) => {
+            let decimal = i128::from_str_radix(number.as_str(), number.radix()).map(|number| number.to_string());
+            Value::Scalar(decimal.unwrap_or_else(|_| number.to_string()))
+        }
+        DeValue::Float(number) => Value::Scalar(number.as_str().into()),
+        DeValue::Boolean(flag) => Value::Scalar(flag.to_string()),
+        DeValue::Datetime(date) => Value::Scalar(date.to_string()),
+        DeValue::Array(items) => Value::List(
+            items
+                .into_iter()
+                .map(|item| (item.span().start, item))
+                .map(|(start, item)| convert(item.into_inner(), start, at))
+                .collect(),
+        ),
+        DeValue::Table(table) => {
+            let entries = table.into_iter().map(|(key, item)| (key.span().start, key.into_inner(), item.into_inner()));
+            Value::Table(entries.map(|(start, key, item)| (key.into(), convert(item, start, at))).collect())
+        }
+    };
+    Node { value, origin: at(offset) }
+}

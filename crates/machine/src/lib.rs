@@ -1,0 +1,17 @@
+//! Devices, fabrics, routes and presets. This crate never knows programs.
+//!
+//! A [`Machine`] is what a file describes, of no particular size. A [`Cluster`] is that machine
+//! built for a number of devices, with numbered links and routes over them.
+
+mod cluster;
+mod description;
+mod fabric;
+mod file;
+mod presets;
+mod topology;
+
+pub use cluster::{Cluster, Link, Route};
+pub use description::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
+pub use fabric::GridView;
+pub use file::{Resolved, load};
+pub use presets::{PRESETS, Preset};

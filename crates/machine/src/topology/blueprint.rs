@@ -1,0 +1,281 @@
+//! The topologies that a machine file can name, their keys, and how each is built to size.
+
+use rustc_hash::FxHashMap;
+use windtunnel_base::{MAX_DEVICES, Picos, Result};
+
+use super::fat_tree::{FatTree, MAX_TIERS, Rails};
+use super::grid::{Grid, MAX_AXES, Wiring, most_even_shape};
+use super::valiant::Valiant;
+use super::{Topology, custom, dragonfly, fat_tree};
+use crate::file::section::*;
+use crate::file::tree::Value;
+use crate::{Fabric, Resolved};
+
+/// Keys that belong to some topologies only. A file that changes an inherited topology drops them.
+pub const SHAPE_KEYS: &[&str] = &[
+    "radix",
+    "tiers",
+    "oversubscription",
+    "routing",
+    "shape",
+    "dimensions",
+    "wrap_from",
+    "concentration",
+    "links",
+    "devices_forward",
+    "routers_per_group",
+    "global_links",
+    "global_bandwidth",
+    "global_latency",
+    "devices_per_nic",
+    "terminal_bandwidth",
+    "terminal_latency",
+    "in_network_reduction",
+    "reduction_rate",
+];
+
+type ReadKeys = fn(&mut Section) -> Result<Kind>;
+
+const TOPOLOGIES: &[(&str, ReadKeys)] = &[
+    ("switch", |_| Ok(Kind::Switch)),
+    ("fat-tree", |section| tree(section, Rails::None)),
+    ("rail-optimized", |section| tree(section, Rails::Optimised)),
+    ("rail-optimised", |section| tree(section, Rails::Optimised)),
+    ("rail-only", |section| tree(section, Rails::Only)),
+    ("torus", |section| {
+        section.or("wrap_from", COUNT, "2").and_then(|wrap_from| grid(section, Wiring::Neighbours { wrap_from }))
+    }),
+    ("mesh", |section| grid(section, Wiring::Neighbours { wrap_from: u32::MAX })),
+    ("twisted-torus", |section| grid(section, Wiring::Twisted)),
+    ("hyperx", |section| grid(section, Wiring::Complete)),
+    ("flattened-butterfly", |section| grid(section, Wiring::Complete)),
+    ("fully-connected", fully_connected),
+    ("dragonfly", dragonfly),
+    ("custom", custom),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum GridRouting {
+    DimensionOrder,
+    Adaptive,
+    Valiant,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Switch,
+    Tree(fat_tree::Plan),
+    Grid { shape: Option<Vec<u32>>, axes: u32, wiring: Wiring, routing: GridRouting },
+    Dragonfly { plan: dragonfly::Plan, valiant: bool },
+    Custom(custom::Plan),
+}
+
+/// A topology with its keys, before its size is known.
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    pub name: &'static str,
+    pub concentration: u32,
+    kind: Kind,
+}
+
+impl Blueprint {
+    pub fn read(section: &mut Section) -> Result<Self> {
+        if !section.has("topology") {
+            section.miss("topology", "\"switch\"");
+        }
+        let choices: Vec<_> = TOPOLOGIES.iter().map(|&(name, read)| (name, (name, read))).collect();
+        let (name, read) = section.choice("topology", &choices)?;
+        let kind = read(section)?;
+        let concentration = match &kind {
+            Kind::Grid { .. } => section.or("concentration", COUNT, "1")?,
+            Kind::Dragonfly { plan, .. } => {
+                section.or("concentration", COUNT, &plan.routers_per_group.div_ceil(2).to_string())?
+            }
+            _ => 1,
+        };
+        Ok(Self { name, concentration, kind })
+    }
+
+    /// The number of ports, if the keys fix it.
+    pub fn ports(&self) -> Option<u32> {
+        match &self.kind {
+            Kind::Grid { shape, .. } => Some(shape.as_ref()?.iter().product()),
+            Kind::Custom(plan) => Some(plan.devices),
+            _ => None,
+        }
+    }
+
+    /// Whether devices reach it through NICs.
+    pub fn is_switched(&self) -> bool {
+        matches!(self.kind, Kind::Switch | Kind::Tree(_) | Kind::Dragonfly { .. })
+    }
+
+    pub fn has_terminal_links(&self) -> bool {
+        self.is_switched() || self.concentration > 1
+    }
+
+    pub fn has_switches(&self) -> bool {
+        self.has_terminal_links() || matches!(&self.kind, Kind::Custom(plan) if !plan.switches.is_empty())
+    }
+
+    pub fn has_rails(&self) -> bool {
+        matches!(&self.kind, Kind::Tree(plan) if plan.rails != Rails::None)
+    }
+
+    pub fn is_rail_only(&self) -> bool {
+        matches!(&self.kind, Kind::Tree(plan) if plan.rails == Rails::Only)
+    }
+
+    /// The first link's bandwidth and latency, if every link states its own.
+    pub fn figures_of_own_links(&self) -> Option<(f64, Picos)> {
+        let Kind::Custom(plan) = &self.kind else { return None };
+        plan.cables.iter().map(|cable| cable.bandwidth.zip(cable.latency)).reduce(|first, next| next.and(first))?
+    }
+
+    pub fn build(&self, fabric: &Fabric, ports: u32, nics_per_node: u32) -> Result<Box<dyn Topology>> {
+        let Fabric { bandwidth, latency, .. } = *fabric;
+        let detour = |minimal: Box<dyn Topology>, valiant| {
+            if valiant { Box::new(Valiant { minimal, routers: ports }) } else { minimal }
+        };
+        Ok(match &self.kind {
+            Kind::Switch => Box::new(FatTree::single_switch(ports)),
+            Kind::Tree(plan) => Box::new(FatTree::new(plan.clone(), ports, nics_per_node, bandwidth, latency)?),
+            Kind::Grid { shape, axes, wiring, routing } => {
+                let shape = shape.clone().unwrap_or_else(|| most_even_shape(ports, *axes));
+                let grid = Grid::new(shape, *wiring, *routing == GridRouting::Adaptive, bandwidth, latency)?;
+                detour(Box::new(grid), *routing == GridRouting::Valiant)
+            }
+            Kind::Dragonfly { plan, valiant } => {
+                detour(Box::new(dragonfly::Dragonfly::new(plan.clone(), ports, bandwidth, latency)?), *valiant)
+            }
+            Kind::Custom(plan) => Box::new(custom::Custom::new(plan.clone(), bandwidth, latency)),
+        })
+    }
+}
+
+fn tree(section: &mut Section, rails: Rails) -> Result<Kind> {
+    let plan = fat_tree::Plan {
+        radix: section.or("radix", COUNT, "64")?,
+        tiers: section.optional("tiers", COUNT)?,
+        oversubscription: section.or("oversubscription", RATIO, "1")?,
+        hashed: section.choice("routing", &[("spray", false), ("adaptive", false), ("ecmp", true)])?,
+        rails,
+    };
+    let fault = if plan.radix < 2 || plan.tiers > Some(MAX_TIERS) {
+        format!("`radix` must be at least 2, and `tiers` at most {MAX_TIERS}")
+    } else if plan.oversubscription + 1.0 > f64::from(plan.radix) {
+        format!("a leaf of radix {} cannot be oversubscribed {} to 1", plan.radix, plan.oversubscription)
+    } else if plan.oversubscription > 1.0 && plan.tiers == Some(1) {
+        "a tree of one tier has no uplinks to oversubscribe".into()
+    } else {
+        return Ok(Kind::Tree(plan));
+    };
+    Err(section.error(fault))
+}
+
+fn grid_routing(section: &mut Section) -> Result<GridRouting> {
+    use GridRouting::*;
+    section.choice("routing", &[("dimension-order", DimensionOrder), ("adaptive", Adaptive), ("valiant", Valiant)])
+}
+
+fn fully_connected(section: &mut Section) -> Result<Kind> {
+    Ok(Kind::Grid { shape: None, axes: 1, wiring: Wiring::Complete, routing: grid_routing(section)? })
+}
+
+fn grid(section: &mut Section, wiring: Wiring) -> Result<Kind> {
+    let shape = match section.take("shape") {
+        None => None,
+        Some(node) => {
+            let sizes = |text: &str| {
+                text.split(['x', 'X', '×', ',']).map(|size| Ok(COUNT(size)?.0)).collect::<Result<Vec<_>>>()
+            };
+            let shape = match &node.value {
+                Value::List(items) => items.iter().map(|item| Ok(section.read("shape", item, COUNT)?.0)).collect(),
+                _ => section.read("shape", &node, sizes),
+            }?;
+            let routers = shape.iter().try_fold(1u32, |product, &size| product.checked_mul(size));
+            if !(1..=MAX_AXES).contains(&shape.len()) || routers.is_none_or(|routers| routers > MAX_DEVICES) {
+                return Err(node
+                    .origin
+                    .error(format!("a shape has 1 to {MAX_AXES} axes and at most {MAX_DEVICES} routers")));
+            }
+            section.note("shape", Resolved::List(shape.iter().map(|&size| Resolved::Number(size.into())).collect()));
+            Some(shape)
+        }
+    };
+    let axes = section.or("dimensions", COUNT, &shape.as_ref().map_or(2, Vec::len).to_string())?;
+    if axes as usize > MAX_AXES || shape.as_ref().is_some_and(|shape| shape.len() != axes as usize) {
+        return Err(section.error(format!("`dimensions` must agree with `shape`, and is at most {MAX_AXES}")));
+    }
+    Ok(Kind::Grid { shape, axes, wiring, routing: grid_routing(section)? })
+}
+
+fn dragonfly(section: &mut Section) -> Result<Kind> {
+    let routers_per_group = section.required("routers_per_group", COUNT, "16")?;
+    let routings = [("spray", (false, false)), ("ecmp", (true, false)), ("valiant", (false, true))];
+    let (hashed, valiant) = section.choice("routing", &routings)?;
+    let plan = dragonfly::Plan {
+        routers_per_group,
+        // Kim et al. balance a dragonfly with half as many global links and devices as routers in a group.
+        global_links: section.or("global_links", COUNT, &routers_per_group.div_ceil(2).to_string())?,
+        global_bandwidth: section.optional("global_bandwidth", BANDWIDTH)?,
+        global_latency: section.optional("global_latency", TIME)?,
+        hashed,
+    };
+    Ok(Kind::Dragonfly { plan, valiant })
+}
+
+fn custom(section: &mut Section) -> Result<Kind> {
+    let example = "links = [{ from = \"0\", to = \"leaf0\" }, …]";
+    let items = match section.take("links").map(|node| node.value) {
+        Some(Value::List(items)) if !items.is_empty() => items,
+        _ => return Err(section.error("a custom fabric needs a list of links").with_help(example)),
+    };
+    let (mut links, mut listing) = (Vec::new(), Vec::new());
+    for item in items {
+        let origin = item.origin.clone();
+        let (link, resolved) = section.within("links", item, |link| {
+            let ends = [link.required("from", TEXT, "0")?, link.required("to", TEXT, "leaf0")?];
+            Ok((
+                ends.map(|end| end.trim().to_owned()),
+                link.optional("bandwidth", BANDWIDTH)?,
+                link.optional("latency", TIME)?,
+            ))
+        })?;
+        links.push((link, origin));
+        listing.push(resolved);
+    }
+    section.note("links", Resolved::List(listing));
+    let number = |end: &str| end.parse::<u128>().ok().map(|number| number.min(custom::MAX_NODES as u128) as u32);
+    let devices =
+        links.iter().flat_map(|((ends, ..), _)| ends).filter_map(|end| number(end)).max().map_or(0, |last| last + 1);
+    let (mut switches, mut numbers, mut cables) = (Vec::new(), FxHashMap::default(), Vec::new());
+    for ((names, bandwidth, latency), origin) in links {
+        let ends = names.map(|end| {
+            number(&end).unwrap_or_else(|| {
+                *numbers.entry(end.clone()).or_insert_with(|| {
+                    switches.push(end);
+                    devices + switches.len() as u32 - 1
+                })
+            })
+        });
+        if ends[0] == ends[1] || devices as usize + switches.len() > custom::MAX_NODES {
+            let limit = format!("a custom fabric has at most {} devices and switches", custom::MAX_NODES);
+            return Err(origin.error(if ends[0] == ends[1] {
+                "this link joins a node to itself".into()
+            } else {
+                limit
+            }));
+        }
+        cables.push(custom::Cable { ends, bandwidth, latency });
+    }
+    if devices == 0 {
+        return Err(section.error("no link reaches a device; devices are named by numbers from 0"));
+    }
+    Ok(Kind::Custom(custom::Plan {
+        devices,
+        switches,
+        cables,
+        devices_forward: section.optional("devices_forward", FLAG)?,
+    }))
+}

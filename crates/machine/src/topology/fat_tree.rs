@@ -1,0 +1,182 @@
+//! Folded Clos networks: one switch, fat trees, and their rail-optimised and rail-only wirings.
+//!
+//! A leaf has `down` ports and `up` uplinks. Higher tiers never block: half of a switch's ports go
+//! down and half up, and at the top all go down.
+
+use windtunnel_base::{Diagnostic, Picos, Result};
+
+use super::{Crowd, Loads, Topology, flow_hash, tally, total, walk_pairs, weight_of};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rails {
+    None,
+    /// Each leaf joins the NICs at one position of many nodes.
+    Optimised,
+    /// Each position has a tree of its own. The fabric sends no message between two of them.
+    Only,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub radix: u32,
+    pub tiers: Option<u32>,
+    pub oversubscription: f64,
+    pub hashed: bool,
+    pub rails: Rails,
+}
+
+pub struct FatTree {
+    pub plan: Plan,
+    pub tiers: u32,
+    pub down: u32,
+    pub up: u32,
+    /// NICs in a node, if the wiring follows rails; else 1.
+    pub rails: u32,
+    /// Separate trees, and the leaf ports that each spans.
+    pub trees: u32,
+    pub span: u32,
+    bandwidth: f64,
+    latency: Picos,
+    /// For each tier below the top: the ports under one group of its switches, that group's uplinks,
+    /// and the number of its first link.
+    levels: Vec<(u32, u32, u64)>,
+    links: u64,
+}
+
+impl FatTree {
+    pub fn single_switch(ports: u32) -> Self {
+        let plan =
+            Plan { radix: ports.max(2), tiers: Some(1), oversubscription: 1.0, hashed: false, rails: Rails::None };
+        Self::new(plan, ports, 1, 0.0, Picos::ZERO).expect("a switch has as many ports as it needs")
+    }
+
+    pub fn new(plan: Plan, ports: u32, nics_per_node: u32, bandwidth: f64, latency: Picos) -> Result<Self> {
+        let (radix, half) = (plan.radix, u64::from(plan.radix / 2));
+        let up = ((f64::from(radix) / (plan.oversubscription + 1.0)) as u32).max(1);
+        let leaf_ports = ((f64::from(up) * plan.oversubscription) as u32).min(radix - up);
+        let rails = if plan.rails == Rails::None { 1 } else { nics_per_node };
+        let nodes = ports.div_ceil(rails);
+        let trees = if plan.rails == Rails::Only { rails } else { 1 };
+        let span_with = |tiers: u32| match plan.rails {
+            Rails::Optimised if tiers > 1 => u64::from(nodes.next_multiple_of(leaf_ports)) * u64::from(rails),
+            Rails::Only => u64::from(nodes),
+            _ => u64::from(ports),
+        };
+        let capacity = |tiers: u32| match tiers {
+            1 => u64::from(radix),
+            _ => (u64::from(leaf_ports) * u64::from(radix)).saturating_mul(half.saturating_pow(tiers - 2)),
+        };
+        // One switch has no uplinks to oversubscribe and no rails to follow.
+        let fewest = if plan.oversubscription > 1.0 || plan.rails == Rails::Optimised { 2 } else { 1 };
+        let tiers =
+            plan.tiers.or((fewest..=MAX_TIERS).find(|&tiers| capacity(tiers) >= span_with(tiers))).unwrap_or(MAX_TIERS);
+        if capacity(tiers) < span_with(tiers) || span_with(tiers) > u64::from(u32::MAX / 4) {
+            let (holds, needs) = (capacity(tiers), span_with(tiers));
+            let message =
+                format!("a tree of radix {radix} with {tiers} tiers has {holds} ports, but {needs} are needed");
+            return Err(Diagnostic::new(message).with_help("raise `radix` or `tiers`"));
+        }
+        let (span, down) = (span_with(tiers) as u32, if tiers == 1 { radix } else { leaf_ports });
+        let (mut levels, mut links) = (Vec::new(), 0);
+        let (mut group, mut uplinks) = (u64::from(down), u64::from(up));
+        while levels.len() + 1 < tiers as usize && group < u64::from(span) {
+            levels.push((group as u32, uplinks as u32, links));
+            let modelled = if plan.hashed { uplinks } else { u64::from(levels.len() == 1 && down > up) };
+            links += 2 * modelled * u64::from(span).div_ceil(group) * u64::from(trees);
+            (group, uplinks) = (group * half, uplinks * half);
+        }
+        Ok(Self { plan, tiers, down, up, rails, trees, span, bandwidth, latency, levels, links })
+    }
+
+    /// The tree that a NIC is on, and its port there.
+    pub fn locate(&self, nic: u32) -> (u32, u32) {
+        let (node, rail) = (nic / self.rails, nic % self.rails);
+        match self.plan.rails {
+            Rails::Optimised if self.tiers > 1 => {
+                (0, (node / self.down * self.rails + rail) * self.down + node % self.down)
+            }
+            Rails::Only => (rail, node),
+            _ => (0, nic),
+        }
+    }
+
+    /// The tiers below the top at which two ports of a tree lie in different groups.
+    fn climbed(&self, from: u32, to: u32) -> usize {
+        self.levels.iter().take_while(|(group, ..)| from / group != to / group).count()
+    }
+
+    /// Spraying makes one link of a leaf's uplinks. No link above them can fill, and they only
+    /// if the leaf is oversubscribed.
+    fn sprayed_uplink(&self, tree: u32, port: u32) -> u32 {
+        2 * (tree * self.span.div_ceil(self.down) + port / self.down)
+    }
+}
+
+pub const MAX_TIERS: u32 = 8;
+
+impl Topology for FatTree {
+    fn links(&self) -> u64 {
+        self.links
+    }
+
+    fn bandwidth(&self, _: u32) -> f64 {
+        self.bandwidth * if self.plan.hashed { 1.0 } else { f64::from(self.up) }
+    }
+
+    fn route(&self, from_nic: u32, to_nic: u32, weight: f64, loads: &mut Loads) -> Option<Picos> {
+        if self.levels.is_empty() {
+            return Some(Picos::ZERO);
+        }
+        let ((tree, from), (_, to)) = (self.locate(from_nic), self.locate(to_nic));
+        let climbed = self.climbed(from, to);
+        if self.plan.hashed {
+            // The choices on the way up name the top switch, and so fix the way down.
+            let (mut path, mut below) = (0, 1);
+            for (tier, &(group, uplinks, first)) in self.levels[..climbed].iter().enumerate() {
+                let choices = uplinks / below;
+                path = path * choices + (flow_hash(from_nic, to_nic, tier as u32) % u64::from(choices)) as u32;
+                below = uplinks;
+                let link =
+                    |port: u32| first as u32 + 2 * ((tree * self.span.div_ceil(group) + port / group) * uplinks + path);
+                loads.extend([(link(from), weight), (link(to) + 1, weight)]);
+            }
+        } else if climbed > 0 && self.links > 0 {
+            loads.extend([(self.sprayed_uplink(tree, from), weight), (self.sprayed_uplink(tree, to) + 1, weight)]);
+        }
+        Some(self.latency.times(2 * climbed as u64))
+    }
+
+    fn between(&self, senders: &Crowd, receivers: &Crowd, add: &mut dyn FnMut(u32, f64)) -> Result<Option<Picos>> {
+        if self.plan.hashed && !self.levels.is_empty() {
+            return walk_pairs(self, senders, receivers, add);
+        }
+        if self.links > 0 {
+            let by_leaf = |crowd: &Crowd| {
+                tally(
+                    crowd
+                        .iter()
+                        .map(|&(nic, count)| (self.locate(nic), count))
+                        .map(|((tree, port), count)| (self.sprayed_uplink(tree, port), count)),
+                )
+            };
+            let (sending, receiving) = (by_leaf(senders), by_leaf(receivers));
+            for (own, others, direction) in [(&sending, &receiving, 0), (&receiving, &sending, 1)] {
+                let everyone = total(others);
+                own.iter()
+                    .for_each(|&(link, count)| add(link + direction, count * (everyone - weight_of(others, link))));
+            }
+        }
+        let ends = |crowd: &Crowd| {
+            let ports = crowd.iter().map(|&(nic, _)| self.locate(nic).1);
+            (ports.clone().min().unwrap_or(0), ports.max().unwrap_or(0))
+        };
+        let ((first_sender, last_sender), (first_receiver, last_receiver)) = (ends(senders), ends(receivers));
+        let climbed = self.climbed(first_sender, last_receiver).max(self.climbed(last_sender, first_receiver));
+        Ok(Some(self.latency.times(2 * climbed as u64)))
+    }
+
+    fn switch_of(&self, nic: u32) -> u32 {
+        let (tree, port) = self.locate(nic);
+        self.sprayed_uplink(tree, port) / 2
+    }
+}

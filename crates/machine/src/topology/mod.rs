@@ -1,0 +1,101 @@
+//! How a fabric's switches and routers are wired, and how messages cross them.
+
+mod blueprint;
+mod custom;
+mod dragonfly;
+mod fat_tree;
+mod grid;
+mod valiant;
+
+pub use blueprint::{Blueprint, SHAPE_KEYS};
+use windtunnel_base::{Diagnostic, Picos, Result};
+
+use crate::GridView;
+
+/// The most routes that are walked to load a fabric with all-to-all traffic.
+const MAX_WALKED_PAIRS: usize = 1 << 24;
+
+/// Links with the share of a message that crosses each. A link may be listed more than once.
+pub type Loads = Vec<(u32, f64)>;
+
+/// Ports with the number of senders, or receivers, behind each; sorted, each port once.
+pub type Crowd = [(u32, f64)];
+
+/// The links between the ports of one copy of a fabric. A port is a place on a leaf switch, or a
+/// router; the links from devices to their ports are the fabric's.
+///
+/// Links are numbered from 0, one for each direction. Routes come from coordinates, are the same
+/// each time, and leave out links that can never fill. The route from a port to itself is empty.
+pub trait Topology: Send + Sync {
+    fn links(&self) -> u64;
+
+    /// Bytes a second.
+    fn bandwidth(&self, link: u32) -> f64;
+
+    /// Appends the loads of `weight` messages, and returns the latency of the slowest path that
+    /// they take, or `None` if there is no path.
+    fn route(&self, from: u32, to: u32, weight: f64, loads: &mut Loads) -> Option<Picos>;
+
+    /// Equals one [`Topology::route`] for each sender and receiver; a closed form is faster.
+    fn between(&self, senders: &Crowd, receivers: &Crowd, add: &mut dyn FnMut(u32, f64)) -> Result<Option<Picos>> {
+        walk_pairs(self, senders, receivers, add)
+    }
+
+    /// The switch that a port is on, for in-network reduction; less than the number of ports.
+    fn switch_of(&self, port: u32) -> u32 {
+        port
+    }
+
+    fn grid(&self) -> Option<GridView> {
+        None
+    }
+}
+
+fn walk_pairs<T: Topology + ?Sized>(
+    topology: &T,
+    senders: &Crowd,
+    receivers: &Crowd,
+    add: &mut dyn FnMut(u32, f64),
+) -> Result<Option<Picos>> {
+    let pairs = senders.len() * receivers.len();
+    if pairs > MAX_WALKED_PAIRS {
+        let message =
+            format!("all-to-all traffic here takes {pairs} routes one by one, over the limit of {MAX_WALKED_PAIRS}");
+        return Err(Diagnostic::new(message).with_help("use fewer devices, or a routing that sprays"));
+    }
+    let (mut slowest, mut loads) = (Picos::ZERO, Loads::new());
+    for &(from, sending) in senders {
+        for &(to, receiving) in receivers {
+            let Some(latency) = topology.route(from, to, sending * receiving, &mut loads) else { return Ok(None) };
+            slowest = slowest.max(latency);
+            loads.drain(..).for_each(|(link, weight)| add(link, weight));
+        }
+    }
+    Ok(Some(slowest))
+}
+
+/// Adds up the weights of equal keys.
+pub fn tally(entries: impl IntoIterator<Item = (u32, f64)>) -> Vec<(u32, f64)> {
+    let mut entries: Vec<_> = entries.into_iter().collect();
+    entries.sort_by_key(|entry| entry.0);
+    entries.dedup_by(|next, kept| {
+        let is_same = next.0 == kept.0;
+        kept.1 += if is_same { next.1 } else { 0.0 };
+        is_same
+    });
+    entries
+}
+
+/// The weight of `key` in a [`Crowd`].
+fn weight_of(crowd: &Crowd, key: u32) -> f64 {
+    crowd.binary_search_by_key(&key, |entry| entry.0).map_or(0.0, |index| crowd[index].1)
+}
+
+fn total(crowd: &Crowd) -> f64 {
+    crowd.iter().map(|entry| entry.1).sum()
+}
+
+/// The hash that picks a flow's path, as switches hash its addresses.
+fn flow_hash(from: u32, to: u32, choice: u32) -> u64 {
+    windtunnel_base::mix(windtunnel_base::mix(u64::from(from) << 32 | u64::from(to), 0), choice.into())
+}
