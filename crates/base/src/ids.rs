@@ -163,3 +163,30 @@ impl<I: Id, T> IndexMut<I> for Slab<I, T> {
         self.slots[id.index()].as_mut().expect("the id is alive")
     }
 }
+
+/// Many short lists in one allocation.
+#[derive(Clone, Debug)]
+pub struct Lists<T> {
+    ends: Vec<u32>,
+    items: Vec<T>,
+}
+
+impl<T: Copy> Lists<T> {
+    /// `entries` gives each item with the number of its list. It is called twice, to count and to fill.
+    pub fn new<Entries: Iterator<Item = (usize, T)>>(lists: usize, entries: impl Fn() -> Entries) -> Self {
+        let mut ends = vec![0u32; lists + 2];
+        entries().for_each(|(list, _)| ends[list + 2] += 1);
+        (2..ends.len()).for_each(|index| ends[index] += ends[index - 1]);
+        let mut items = entries().next().map_or(Vec::new(), |(_, any)| vec![any; ends[lists + 1] as usize]);
+        entries().for_each(|(list, item)| {
+            items[ends[list + 1] as usize] = item;
+            ends[list + 1] += 1;
+        });
+        Self { ends, items }
+    }
+
+    #[inline]
+    pub fn get(&self, list: usize) -> &[T] {
+        &self.items[self.ends[list] as usize..self.ends[list + 1] as usize]
+    }
+}

@@ -9,7 +9,7 @@ pub mod units;
 
 pub use calendar::Calendar;
 pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable};
-pub use ids::{Id, IdVec, Slab};
+pub use ids::{Id, IdVec, Lists, Slab};
 pub use time::Picos;
 
 /// The most devices in one workload or machine. Planning takes a few hundred bytes for each.

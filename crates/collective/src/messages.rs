@@ -41,6 +41,9 @@ pub struct Edge {
     pub reduces: bool,
     /// Edges of one wave are busy at the same time.
     pub wave: u32,
+    /// The first edge of its connection, often itself. A connection's messages drain in the order
+    /// of their sending, which gates must fix if it has several edges.
+    pub connection: EdgeId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -143,7 +146,16 @@ impl<'a> Builder<'a> {
     fn edge(&mut self, ends: [NodeId; 2], lag: u32, share: f64, depth: u32, cargo: impl Fn(u32) -> Cargo) {
         let (reduces, wave) = (self.schedule.reduces() && cargo(0).is_inward, self.first_wave + depth);
         self.waves = self.waves.max(wave + 1);
-        self.graph.edges.push(Edge { from: ends[0], to: ends[1], lag, share: share * self.scale, reduces, wave });
+        let connection = EdgeId(self.graph.edges.len() as u32);
+        self.graph.edges.push(Edge {
+            from: ends[0],
+            to: ends[1],
+            lag,
+            share: share * self.scale,
+            reduces,
+            wave,
+            connection,
+        });
         if let Some(cargoes) = &mut self.cargoes {
             cargoes.push((0..self.graph.nodes[ends[0]].firings).map(cargo).collect());
         }

@@ -172,15 +172,17 @@ impl<'a> Selector<'a> {
         }
         let (mut best, mut first_refusal) = (None::<(f64, Choice, Decision)>, None);
         for choice in self.choices(group.site, kind) {
-            let candidate = match group.route(&mut self.router, kind, &choice) {
-                Ok(candidate) => candidate,
-                Err(refusal) => {
-                    first_refusal.get_or_insert(refusal);
-                    continue;
-                }
-            };
+            let options = group.route(&mut self.router, kind, &choice);
+            let (candidate, protocols) =
+                match options.and_then(|candidate| Ok((candidate, self.protocols(kind, group.routed(candidate))?))) {
+                    Ok(options) => options,
+                    Err(refusal) => {
+                        first_refusal.get_or_insert(refusal);
+                        continue;
+                    }
+                };
             let routed = group.routed(candidate);
-            for protocol in self.protocols(kind, routed)? {
+            for protocol in protocols {
                 for (pieces, tree_chunks) in self.cuts(routed, bytes) {
                     let decision = Decision { candidate, protocol, pieces, tree_chunks };
                     let seconds = routed.timing(self.cluster.machine(), &decision, bytes).seconds;
@@ -222,27 +224,19 @@ impl<'a> Selector<'a> {
     }
 
     fn protocols(&self, kind: CollectiveKind, routed: &Routed) -> Result<Vec<Protocol>> {
-        let fabrics =
-            self.cluster.machine().fabrics.iter().zip(&routed.fabric_shares).filter(|(_, share)| **share > 0.0);
-        let is_stated = |protocol: &Protocol| {
-            *protocol == Protocol::Simple || fabrics.clone().all(|(fabric, _)| fabric.states(*protocol))
-        };
-        if matches!(kind, AllToAll | Permute | Gather | Scatter) {
-            return Ok([Protocol::PointToPoint]
-                .into_iter()
-                .chain([Protocol::PointToPointLl].into_iter().filter(is_stated))
-                .collect());
-        }
-        match self.preferences.protocol {
-            Some(protocol) if is_stated(&protocol) => Ok(vec![protocol]),
-            Some(protocol) => Err(Diagnostic::new(format!(
-                "not every fabric of this {} states `protocol.{}`",
-                kind.name(),
-                protocol.name()
-            ))),
-            // Switches reduce plain data, so what runs beside them is plain too.
-            None if routed.phases.iter().any(|phase| phase.in_network) => Ok(vec![Protocol::Simple]),
-            None => Ok([Protocol::Simple, Protocol::Ll128, Protocol::Ll].into_iter().filter(is_stated).collect()),
+        let protocols = routed.protocols(self.cluster.machine(), kind);
+        match self.preferences.protocol.filter(|_| protocols[0] == Protocol::Simple && routed.sent > 0.0) {
+            Some(protocol) if protocols.contains(&protocol) => Ok(vec![protocol]),
+            Some(protocol) => {
+                let error = Diagnostic::new(format!(
+                    "{} by `{}` cannot use protocol {}",
+                    kind.name(),
+                    routed.algorithm,
+                    protocol.name()
+                ));
+                Err(error.with_help(format!("every fabric that it crosses must state `protocol.{}`", protocol.name())))
+            }
+            None => Ok(protocols),
         }
     }
 

@@ -2,6 +2,7 @@
 //! `docs/collectives.md` derives the formulas.
 
 use windtunnel_base::Picos;
+use windtunnel_graph::CollectiveKind;
 use windtunnel_machine::{Machine, Protocol};
 
 use crate::routed::{Fullest, Hop, Pace, RoutedPhase};
@@ -69,11 +70,17 @@ impl Costs<'_> {
 pub struct Stage {
     pub phase: Option<usize>,
     pub turns: u32,
-    pub wait: Picos,
     pub bytes: f64,
     pub max_rate: f64,
-    /// The wait of all turns, which whole picoseconds may not divide evenly.
-    pub total_wait: Picos,
+    total_wait: Picos,
+}
+
+impl Stage {
+    /// The first turn takes the picoseconds that do not divide evenly.
+    pub fn wait_of_turn(&self, turn: u32) -> Picos {
+        let turns = u64::from(self.turns);
+        Picos(self.total_wait.0 / turns + if turn == 0 { self.total_wait.0 % turns } else { 0 })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -155,6 +162,23 @@ impl Routed {
         self.phases.iter().any(RoutedPhase::is_tree)
     }
 
+    /// The protocols that every fabric in use has for `kind`, the plain one first.
+    pub fn protocols(&self, machine: &Machine, kind: CollectiveKind) -> Vec<Protocol> {
+        use CollectiveKind::*;
+        let mut protocols = match kind {
+            AllToAll | Permute | Gather | Scatter => vec![Protocol::PointToPoint, Protocol::PointToPointLl],
+            // Switches reduce plain data, so what runs beside them is plain too.
+            _ if self.phases.iter().any(|phase| phase.in_network) => vec![Protocol::Simple],
+            _ => vec![Protocol::Simple, Protocol::Ll128, Protocol::Ll],
+        };
+        let fabrics = machine.fabrics.iter().zip(&self.fabric_shares).filter(|(_, share)| **share > 0.0);
+        let plain = protocols[0];
+        protocols.retain(|&protocol| {
+            protocol == plain || self.sent > 0.0 && fabrics.clone().all(|(fabric, _)| fabric.states(protocol))
+        });
+        protocols
+    }
+
     pub fn startup(&self, costs: Costs, bytes: u64) -> Picos {
         let copied = if self.size > 1 { self.copied_share * bytes as f64 } else { 0.0 };
         self.phases.iter().map(|phase| phase.costs(costs).startup(phase.top_level(), copied)).max().unwrap_or_default()
@@ -165,8 +189,10 @@ impl Routed {
             (Costs { machine, protocol: decision.protocol }, bytes as f64, f64::from(decision.pieces));
         let mut lengths: Vec<_> =
             self.phases.iter().map(|phase| phase.length(costs, buffer / pieces, decision.tree_chunks)).collect();
-        let is_merged = decision.pieces > 1 && self.phases.len() > 1;
-        if is_merged {
+        if self.phases.is_empty() {
+            // A group of one has no phase, and a stage of nothing.
+            lengths.push(Length::default());
+        } else if decision.pieces > 1 && self.phases.len() > 1 {
             // Pieces follow one another through the phases, at the pace of the slowest phase or link.
             let overheads =
                 |level| self.phases.iter().filter(move |phase| phase.fullest.iter().any(|entry| entry.0 == level));
@@ -198,15 +224,8 @@ impl Routed {
             } else {
                 f64::INFINITY
             };
-            let wait = Picos(total_wait.0 / u64::from(turns));
-            Stage {
-                phase: (!is_merged).then_some(phase),
-                turns,
-                wait,
-                bytes: buffer / f64::from(turns),
-                max_rate,
-                total_wait,
-            }
+            let phase = (self.phases.len() == lengths.len()).then_some(phase);
+            Stage { phase, turns, bytes: buffer / f64::from(turns), max_rate, total_wait }
         };
         let startup = self.startup(costs, bytes);
         let seconds = startup.seconds() + lengths.iter().map(|length| length.total).sum::<f64>();

@@ -1,0 +1,1 @@
+//! users' own collective algorithms, read and checked.

@@ -1,0 +1,253 @@
+//! What each device is doing: its cores, its copy engine, its delays and its communication.
+
+use std::collections::BTreeMap;
+
+use windtunnel_base::{Calendar, IdVec, Picos};
+use windtunnel_compute::{ComputeModel, Cost, Roofline};
+use windtunnel_graph::{Graph, OpId, OpKind, WorkId};
+use windtunnel_machine::Machine;
+use windtunnel_runtime::{Cast, ClassId, Snapshot, TaskId};
+
+use crate::ledger::{Account, Ledger};
+
+const CORES: usize = 0;
+const COPY_ENGINE: usize = 1;
+/// Communication never takes more than this share of the memory bandwidth from kernels, since the two compete for it.
+const MAX_MEMORY_LOAD: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug)]
+enum Timer {
+    /// Stale if the unit's work no longer ends then.
+    Unit(ClassId, usize),
+    Delay(ClassId, TaskId, OpId),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Running {
+    task: TaskId,
+    op: OpId,
+    work: WorkId,
+    started: Picos,
+    /// At `since`, the share `left` of the work remained, and all of it would have taken `seconds`.
+    since: Picos,
+    left: f64,
+    seconds: f64,
+    /// `None` while synchronous sends hold the cores.
+    ends: Option<Picos>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Unit {
+    running: Option<Running>,
+    /// Ready work by its place in the program, which is all that ever breaks a tie.
+    ready: BTreeMap<u64, (TaskId, OpId, WorkId)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Exchange {
+    op: OpId,
+    started: Picos,
+    memory_load: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Device {
+    units: [Unit; 2],
+    /// Communication that is moving data, by its place in the program.
+    exchanges: BTreeMap<u64, Exchange>,
+    memory_load: u64,
+    /// What its time is put down to since `since`; `None` while it is idle.
+    charge: Option<(Account, OpId)>,
+    since: Picos,
+    is_dirty: bool,
+}
+
+pub struct Devices<'a> {
+    graph: &'a Graph,
+    cast: &'a Cast,
+    core_share: f64,
+    /// By unit, then by work.
+    costs: [IdVec<WorkId, Cost>; 2],
+    devices: IdVec<ClassId, Device>,
+    dirty: Vec<ClassId>,
+    timers: Calendar<Timer>,
+}
+
+impl<'a> Devices<'a> {
+    pub fn new(graph: &'a Graph, machine: &Machine, cast: &'a Cast) -> Self {
+        let model = Roofline(&machine.device);
+        let works = || graph.works.iter().map(|(_, work)| work);
+        Self {
+            graph,
+            cast,
+            core_share: machine.library.core_share,
+            costs: [works().map(|work| model.kernel(work)).collect(), works().map(|work| model.copy(work)).collect()],
+            devices: IdVec::filled(Device::default(), cast.classes.len()),
+            dirty: Vec::new(),
+            timers: Calendar::default(),
+        }
+    }
+
+    fn touch(&mut self, class: ClassId) -> &mut Device {
+        if !std::mem::replace(&mut self.devices[class].is_dirty, true) {
+            self.dirty.push(class);
+        }
+        &mut self.devices[class]
+    }
+
+    pub fn accept(&mut self, now: Picos, task: TaskId, class: ClassId, op: OpId, order: u64) {
+        match self.graph.ops[op].kind {
+            OpKind::Compute(work) => _ = self.touch(class).units[CORES].ready.insert(order, (task, op, work)),
+            OpKind::Copy(work) => _ = self.touch(class).units[COPY_ENGINE].ready.insert(order, (task, op, work)),
+            OpKind::Delay(time) => self.timers.push(now + time, Timer::Delay(class, task, op)),
+            _ => self.timers.push(now, Timer::Delay(class, task, op)),
+        }
+    }
+
+    pub fn begin_exchange(&mut self, now: Picos, class: ClassId, op: OpId, order: u64, memory_load: u64) {
+        let device = self.touch(class);
+        device.exchanges.insert(order, Exchange { op, started: now, memory_load });
+        device.memory_load += memory_load;
+    }
+
+    pub fn end_exchange(&mut self, now: Picos, class: ClassId, order: u64, ledger: &mut Ledger) {
+        let size = self.cast.classes[class].size;
+        let device = self.touch(class);
+        if let Some(exchange) = device.exchanges.remove(&order) {
+            device.memory_load -= exchange.memory_load;
+            ledger.add(Account::Busy(exchange.op), (now - exchange.started).0, size);
+        }
+    }
+
+    /// Starts ready work on free units. Call once all that happened at `now` is known.
+    pub fn dispatch(&mut self, now: Picos, ledger: &mut Ledger) {
+        while let Some(class) = self.dirty.pop() {
+            let device = &mut self.devices[class];
+            device.is_dirty = false;
+            device.settle(now, self.cast.classes[class].size, ledger);
+            let cores = if device.exchanges.is_empty() { 1.0 } else { 1.0 - self.core_share };
+            let memory = 1.0 - (device.memory_load as f64 / 1e6).min(MAX_MEMORY_LOAD);
+            for (index, unit) in device.units.iter_mut().enumerate() {
+                if unit.running.is_none() {
+                    let start = |(_, (task, op, work))| Running {
+                        task,
+                        op,
+                        work,
+                        started: now,
+                        since: now,
+                        left: 1.0,
+                        seconds: f64::INFINITY,
+                        ends: None,
+                    };
+                    unit.running = unit.ready.pop_first().map(start);
+                }
+                let Some(running) = &mut unit.running else { continue };
+                let seconds = self.costs[index][running.work].seconds(if index == CORES { cores } else { 1.0 }, memory);
+                if seconds != running.seconds {
+                    if now > running.since {
+                        running.left = (running.left - (now - running.since).seconds() / running.seconds).max(0.0);
+                    }
+                    (running.since, running.seconds) = (now, seconds);
+                    running.ends = seconds.is_finite().then(|| now + Picos::from_seconds(running.left * seconds));
+                    running.ends.iter().for_each(|&ends| self.timers.push(ends, Timer::Unit(class, index)));
+                }
+            }
+            let working = device.units.iter().filter_map(|unit| unit.running).find(|running| running.ends.is_some());
+            let exchanging =
+                device.exchanges.first_key_value().map(|(_, oldest)| (Account::ExposedCommunication, oldest.op));
+            device.charge = working.map(|running| (Account::Compute, running.op)).or(exchanging);
+        }
+    }
+
+    fn is_live(&self, at: Picos, timer: Timer) -> bool {
+        match timer {
+            Timer::Unit(class, unit) => {
+                self.devices[class].units[unit].running.is_some_and(|running| running.ends == Some(at))
+            }
+            Timer::Delay(..) => true,
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<Picos> {
+        loop {
+            let (at, timer) = self.timers.peek()?;
+            if self.is_live(at, timer) {
+                return Some(at);
+            }
+            self.timers.pop_due(at);
+        }
+    }
+
+    /// Hands each task that ends at `now` to `finish`.
+    pub fn advance(&mut self, now: Picos, ledger: &mut Ledger, mut finish: impl FnMut(TaskId)) {
+        while let Some(timer) = self.timers.pop_due(now) {
+            let (class, task, op, busy) = match timer {
+                _ if !self.is_live(now, timer) => continue,
+                Timer::Unit(class, unit) => {
+                    let running = self.touch(class).units[unit].running.take().expect("the timer is live");
+                    (class, running.task, running.op, now - running.started)
+                }
+                Timer::Delay(class, task, op) => match self.graph.ops[op].kind {
+                    OpKind::Delay(time) => (class, task, op, time),
+                    _ => (class, task, op, Picos::ZERO),
+                },
+            };
+            ledger.add(Account::Runs(op), 1, self.cast.classes[class].size);
+            ledger.add(Account::Busy(op), busy.0, self.cast.classes[class].size);
+            finish(task);
+        }
+    }
+
+    /// Brings the books up to `now`.
+    pub fn settle(&mut self, now: Picos, ledger: &mut Ledger) {
+        self.devices
+            .values_mut()
+            .zip(self.cast.classes.values())
+            .for_each(|(device, class)| device.settle(now, class.size, ledger));
+    }
+
+    /// Appends all that the future depends on, as seen from `now`. Ready work follows from the runtime's state.
+    pub fn describe(&self, now: Picos, snapshot: &mut Snapshot) {
+        let mut words = Vec::new();
+        for device in self.devices.values() {
+            for unit in &device.units {
+                words.extend(unit.running.map_or([0; 3], |running| {
+                    let left = running.ends.map_or(running.left.to_bits(), |ends| (ends - now).0);
+                    [snapshot.task(running.task), (now - running.started).0, left]
+                }));
+            }
+            words.push(device.exchanges.len() as u64);
+            words.extend(
+                device.exchanges.values().flat_map(|exchange| [exchange.op.0.into(), (now - exchange.started).0]),
+            );
+        }
+        let delay = |(at, timer): (Picos, Timer)| {
+            if let Timer::Delay(_, task, _) = timer { Some([snapshot.task(task), (at - now).0]) } else { None }
+        };
+        let mut delays: Vec<_> = self.timers.iter().filter_map(delay).collect();
+        delays.sort_unstable();
+        snapshot.words.extend(words.into_iter().chain([delays.len() as u64]).chain(delays.into_iter().flatten()));
+    }
+
+    pub fn skip(&mut self, time: Picos) {
+        self.timers.rebuild(|at, _| Some(at + time));
+        for device in self.devices.values_mut() {
+            device.since += time;
+            device.exchanges.values_mut().for_each(|exchange| exchange.started += time);
+            for running in device.units.iter_mut().filter_map(|unit| unit.running.as_mut()) {
+                (running.started, running.since) = (running.started + time, running.since + time);
+                running.ends = running.ends.map(|ends| ends + time);
+            }
+        }
+    }
+}
+
+impl Device {
+    fn settle(&mut self, now: Picos, size: u32, ledger: &mut Ledger) {
+        let elapsed = now - std::mem::replace(&mut self.since, now);
+        if let Some((account, op)) = self.charge {
+            ledger.add(account, elapsed.0, size);
+            ledger.add(Account::Charged(op), elapsed.0, size);
+        }
+    }
+}

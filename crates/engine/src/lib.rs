@@ -1,0 +1,113 @@
+//! The event loop and its exact shortcuts. This crate never knows foreign formats or printing.
+//!
+//! [`simulate`] plans a run, which finds its symmetry, and then runs it, skipping steady loops.
+
+mod devices;
+mod ledger;
+mod outcome;
+mod placement;
+mod plan;
+mod simulation;
+mod steady;
+mod traffic;
+
+pub use outcome::{Method, OpTimes, Outcome};
+pub use placement::Placement;
+pub use traffic::{Flow, TrafficOutcome, simulate_traffic};
+use windtunnel_base::{Diagnostic, Picos};
+use windtunnel_collective::Preferences;
+use windtunnel_graph::Graph;
+use windtunnel_machine::Machine;
+use windtunnel_network::Model;
+use windtunnel_runtime::Fault;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lowering {
+    /// A collective starts when its last member arrives and ends for all together.
+    #[default]
+    Phases,
+    /// Every transfer, with its true dependencies.
+    Messages,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub network: &'static Model,
+    pub lowering: Lowering,
+    pub preferences: Preferences,
+    pub placement: Placement,
+    /// Simulates every device and iteration. The models and the lowering stay as they are.
+    pub exhaustive: bool,
+    pub seed: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (preferences, placement) = (Preferences::default(), Placement::Auto);
+        Self {
+            network: &windtunnel_network::FLOW,
+            lowering: Lowering::Phases,
+            preferences,
+            placement,
+            exhaustive: false,
+            seed: 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Failure {
+    Input(Diagnostic),
+    /// The first line says why the program cannot finish, and the others who waits for whom.
+    Stuck(Vec<String>),
+    Cancelled,
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        Self::Input(error)
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Input(error) => Self::Input(error),
+            Fault::Stuck(lines) => Self::Stuck(lines),
+        }
+    }
+}
+
+/// Hears how a run goes. Nothing that it does changes the result.
+pub trait Observer {
+    /// Why the run will be slow.
+    fn notice(&mut self, _message: &str) {}
+
+    /// Called every so often with the share that is done. Returns whether to go on.
+    fn progress(&mut self, _share: f64, _now: Picos) -> bool {
+        true
+    }
+}
+
+impl Observer for () {}
+
+/// Events between two reports of progress.
+const REPORT_EVERY: u64 = 1 << 14;
+
+fn too_long() -> Failure {
+    Diagnostic::new("the run passes 213 days, where simulated time ends")
+        .with_help("check the trip counts, sizes and rates")
+        .into()
+}
+
+/// Runs a verified graph on a machine.
+pub fn simulate(
+    graph: &Graph,
+    machine: &Machine,
+    settings: &Settings,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Failure> {
+    let plan = plan::RunPlan::new(graph, machine, settings)?;
+    plan.lost_symmetry.iter().for_each(|reason| observer.notice(reason));
+    simulation::Simulation::new(graph, machine, settings, &plan).run(observer)
+}

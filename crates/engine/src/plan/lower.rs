@@ -1,0 +1,145 @@
+//! Decides how each call of each communicator runs, and routes it over real links.
+
+use rustc_hash::FxHashMap;
+use windtunnel_base::{IdVec, Picos, Result, mix};
+use windtunnel_collective::{
+    Candidates, Decision, EdgeId, MessageGraph, RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Selector, Site, tidy,
+};
+use windtunnel_machine::{Cluster, Link, Route};
+use windtunnel_runtime::{Call, Communicator};
+
+use crate::Lowering;
+
+/// One connection of a message graph, laid on the machine.
+pub struct Wire {
+    /// The outermost fabric that it crosses; `None` within one device.
+    pub level: Option<usize>,
+    pub latency: Picos,
+    /// Connections that leave its node.
+    pub fan_out: u32,
+    /// For its slowest link, seconds a byte when its wave has the machine to itself; and that link's fabric.
+    pub solo: (f64, Option<usize>),
+    loads: std::ops::Range<usize>,
+}
+
+pub struct WiredGraph {
+    pub graph: MessageGraph,
+    pub wires: IdVec<EdgeId, Wire>,
+    loads: Vec<(Link, f64)>,
+}
+
+impl WiredGraph {
+    pub fn loads(&self, edge: EdgeId) -> &[(Link, f64)] {
+        &self.loads[self.wires[edge].loads.clone()]
+    }
+
+    fn new(graph: MessageGraph, site: Site, selector: &Selector) -> Result<Self> {
+        let (mut route, mut loads, mut wires) = (Route::default(), Vec::new(), IdVec::default());
+        let mut fan_outs: IdVec<_, u32> = IdVec::filled(0, graph.nodes.len());
+        graph.edges.values().for_each(|edge| fan_outs[edge.from] += 1);
+        let mut sharers: FxHashMap<(u32, Link), f64> = FxHashMap::default();
+        for edge in graph.edges.values() {
+            let [from, to] = [edge.from, edge.to].map(|node| site.devices[graph.nodes[node].member as usize]);
+            site.cluster.route(from, to, &mut route)?;
+            let (first, accesses) = (loads.len(), if edge.reduces { REDUCER_ACCESSES } else { RECEIVER_ACCESSES });
+            loads.extend(
+                route
+                    .loads()
+                    .chain(selector.router.memory_loads(from, to, accesses))
+                    .map(|(link, weight)| (link, tidy(weight))),
+            );
+            loads[first..].iter().for_each(|&(link, weight)| *sharers.entry((edge.wave, link)).or_default() += weight);
+            let level = route.fabrics.checked_ilog2().map(|level| level as usize);
+            wires.push(Wire {
+                level,
+                latency: route.latency,
+                fan_out: fan_outs[edge.from],
+                solo: (0.0, None),
+                loads: first..loads.len(),
+            });
+        }
+        for (wire, edge) in wires.values_mut().zip(graph.edges.values()) {
+            let seconds = |&(link, _): &(Link, f64)| {
+                (tidy(sharers[&(edge.wave, link)] / site.cluster.bandwidth(link)), site.cluster.level_of(link))
+            };
+            wire.solo =
+                loads[wire.loads.clone()].iter().map(seconds).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+        }
+        Ok(Self { graph, wires, loads })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct LoweredCall {
+    pub decision: Decision,
+    /// Indices into the communicator's `routed` and `graphs`.
+    pub routed: usize,
+    pub graph: Option<usize>,
+}
+
+/// All that one communicator does, with its calls in sorted order.
+pub struct Lowered {
+    pub calls: Vec<LoweredCall>,
+    /// Each with whether some call runs it in phases.
+    pub routed: Vec<(Routed, bool)>,
+    pub graphs: Vec<WiredGraph>,
+    /// Equal for communicators whose calls would take equally long on an idle machine.
+    pub mark: u64,
+}
+
+pub fn lower(
+    communicator: &Communicator,
+    calls: &[Call],
+    devices: &[u32],
+    cluster: &Cluster,
+    selector: &mut Selector,
+    lowering: Lowering,
+) -> Result<Lowered> {
+    let site = Site { cluster, devices, loads: None };
+    let mut candidates = Candidates::new(site, communicator.pairs.as_deref());
+    let (mut lowered_calls, mut graphs) = (Vec::new(), Vec::new());
+    let (mut used, mut cuts) = (Vec::<(usize, bool)>::new(), Vec::new());
+    let mut mark = communicator.members.len() as u64;
+    for call in calls {
+        let decision = selector.decide(&mut candidates, call.kind, call.bytes)?;
+        let phases = &candidates.routed(decision.candidate).phases;
+        let by_messages = match communicator.is_channel {
+            // A send waits for its receive in either lowering, unless the fabric sends it eagerly.
+            true => {
+                devices[0] != devices[1] && {
+                    let fabric = &cluster.machine().fabrics[cluster.level_between(devices[0], devices[1])];
+                    fabric.eager_limit.is_some_and(|limit| call.bytes <= limit)
+                }
+            }
+            false => {
+                lowering == Lowering::Messages && devices.len() > 1 && !phases.iter().any(|phase| phase.in_network)
+            }
+        };
+        let routed = used.iter().position(|entry| entry.0 == decision.candidate).unwrap_or(used.len());
+        used.extend((routed == used.len()).then_some((decision.candidate, false)));
+        used[routed].1 |= !by_messages;
+        let cut = (routed, decision.pieces, decision.tree_chunks);
+        if by_messages && !cuts.contains(&cut) {
+            let graph = MessageGraph::new(&candidates.schedule(decision.candidate)?, &decision)?;
+            graphs.push(WiredGraph::new(graph, site, selector)?);
+            cuts.push(cut);
+        }
+        let graph = cuts.iter().position(|known| *known == cut).filter(|_| by_messages);
+        let words = [
+            call.kind as u64,
+            call.bytes,
+            routed as u64,
+            decision.protocol as u64,
+            cut.1.into(),
+            cut.2.into(),
+            by_messages.into(),
+        ];
+        mark = words.into_iter().fold(mark, mix);
+        lowered_calls.push(LoweredCall { decision, routed, graph });
+    }
+    let mut all: Vec<_> = candidates.into_routed().map(Some).collect();
+    let routed: Vec<_> =
+        used.into_iter().filter_map(|(candidate, in_phases)| Some((all[candidate].take()?, in_phases))).collect();
+    mark = routed.iter().map(|(routed, _)| routed.fingerprint()).fold(mark, mix);
+    Ok(Lowered { calls: lowered_calls, routed, graphs, mark })
+}

@@ -1,0 +1,174 @@
+//! Everything that is settled before the clock starts: placement, algorithms, routes and symmetry.
+
+mod lower;
+mod quotient;
+mod refine;
+mod symmetry;
+
+use std::rc::Rc;
+
+use lower::{Lowered, lower};
+use quotient::Quotient;
+use rustc_hash::FxHashMap;
+use symmetry::{Partition, classes_of_program};
+use windtunnel_base::units::show_count;
+use windtunnel_base::{IdVec, Picos, Result};
+use windtunnel_collective::{Costs, EdgeId, Selector, Stage};
+use windtunnel_graph::Graph;
+use windtunnel_machine::{Cluster, Machine, Protocol};
+use windtunnel_network::{PathId, Paths};
+use windtunnel_runtime::{Cast, CommunicatorId, PlanId, Wiring};
+
+use crate::{Lowering, Settings};
+
+/// A run with more classes than this is slow enough to deserve a reason.
+const MANY_CLASSES: usize = 1000;
+
+/// A scripted call's connection.
+#[derive(Clone, Copy)]
+pub struct Connection {
+    pub path: PathId,
+    pub share: f64,
+    pub level: Option<usize>,
+    pub latency: Picos,
+    pub fan_out: u32,
+}
+
+/// How the engine carries out one of the cast's plans.
+pub struct Course {
+    pub algorithm: String,
+    pub protocol: Protocol,
+    /// Whether the machine offered a choice of protocol, so that reports should name it.
+    pub chose_protocol: bool,
+    pub chunks: u32,
+    pub in_network: bool,
+    pub startup: Picos,
+    /// Empty for a scripted call, which has connections instead.
+    pub stages: Vec<(Stage, PathId)>,
+    pub connections: Rc<IdVec<EdgeId, Connection>>,
+    /// For one communicator and each byte of buffer: bytes sent, and bytes into each fabric.
+    pub sent: f64,
+    pub fabric_shares: Vec<f64>,
+    /// Millionths of a member's memory bandwidth that it takes from kernels.
+    pub memory_load: u64,
+}
+
+pub struct RunPlan {
+    pub wiring: Wiring,
+    pub cast: Cast,
+    pub paths: Paths,
+    pub courses: IdVec<PlanId, Course>,
+    pub placement: String,
+    /// What keeps a large run from being reduced to a few classes.
+    pub lost_symmetry: Option<String>,
+}
+
+impl RunPlan {
+    pub fn new(graph: &Graph, machine: &Machine, settings: &Settings) -> Result<Self> {
+        let cluster = Cluster::new(machine, settings.placement.devices_needed(graph.devices))?;
+        let (device_of_rank, placement) = settings.placement.apply(graph, &cluster, settings.seed)?;
+        let wiring = Wiring::new(graph)?;
+        let mut selector = Selector::new(&cluster, &settings.preferences);
+        let mut lowered: IdVec<CommunicatorId, Lowered> = IdVec::default();
+        for (communicator, calls) in wiring.communicators.values().zip(wiring.calls().values()) {
+            let devices: Vec<u32> = communicator.members.iter().map(|&rank| device_of_rank[rank as usize]).collect();
+            lowered.push(lower(communicator, calls, &devices, &cluster, &mut selector, settings.lowering)?);
+        }
+        drop(selector);
+        let partition = match settings.exhaustive || wiring.ranked_tag.is_some() {
+            true => Partition::discrete(&wiring),
+            false => Partition::coarsest(&wiring, &cluster, &lowered),
+        };
+        let rank_colours = (0..graph.devices).map(|rank| partition.rank(rank));
+        let mut cast =
+            Cast::new(&wiring, rank_colours, wiring.communicators.ids().map(|id| partition.communicator(id)));
+        let mut quotient = Quotient::new(&cluster, &partition);
+        let courses = chart_courses(machine, &mut cast, &lowered, &mut quotient);
+        let lost_symmetry = explain_lost_symmetry(graph, &wiring, &cast, settings);
+        Ok(Self { wiring, cast, paths: quotient.paths, courses, placement, lost_symmetry })
+    }
+}
+
+fn chart_courses(
+    machine: &Machine,
+    cast: &mut Cast,
+    lowered: &IdVec<CommunicatorId, Lowered>,
+    quotient: &mut Quotient,
+) -> IdVec<PlanId, Course> {
+    let mut courses = IdVec::default();
+    let no_connections = Rc::new(IdVec::default());
+    // A party's plans stand together, in the order of its calls.
+    for party in cast.parties.values() {
+        let lowered = &lowered[party.communicator];
+        let scripts = lowered.graphs.iter().enumerate().map(|(index, wired)| quotient.script(wired, index, party));
+        let scripts: Vec<_> = scripts.map(|(script, originals)| (cast.scripts.push(script), originals)).collect();
+        let (mut phase_paths, mut connections) = (FxHashMap::default(), FxHashMap::default());
+        for call in &lowered.calls {
+            let plan = &mut cast.plans[PlanId(courses.len() as u32)];
+            let (routed, protocol) = (&lowered.routed[call.routed].0, call.decision.protocol);
+            let (costs, timing) =
+                (Costs { machine, protocol }, routed.timing(machine, &call.decision, plan.call.bytes));
+            let mut with_path = |stage: &Stage| {
+                let new_path = || quotient.phase_path(routed, stage.phase, party, costs);
+                (*stage, *phase_paths.entry((call.routed, stage.phase, protocol)).or_insert_with(new_path))
+            };
+            let stages = timing.stages.iter().filter(|_| call.graph.is_none()).map(&mut with_path).collect();
+            let connections = call.graph.map_or(&no_connections, |index| {
+                plan.script = Some(scripts[index].0);
+                let wired = &lowered.graphs[index];
+                let connection = |&edge: &EdgeId| {
+                    let (path, wire) = (quotient.edge_path(wired, index, edge, party, costs), &wired.wires[edge]);
+                    Connection {
+                        path,
+                        share: wired.graph.edges[edge].share,
+                        level: wire.level,
+                        latency: wire.latency,
+                        fan_out: wire.fan_out,
+                    }
+                };
+                connections
+                    .entry((index, protocol))
+                    .or_insert_with(|| Rc::new(scripts[index].1.values().map(connection).collect()))
+            });
+            let memory_rate = routed.memory_share * plan.call.bytes as f64 / timing.seconds;
+            let memory_load = memory_rate / (machine.device.memory_bandwidth * machine.device.memory_efficiency);
+            courses.push(Course {
+                algorithm: routed.algorithm.clone(),
+                protocol,
+                chose_protocol: routed.protocols(machine, plan.call.kind).len() > 1,
+                chunks: call.decision.pieces * call.decision.tree_chunks,
+                in_network: routed.phases.iter().any(|phase| phase.in_network),
+                startup: timing.startup,
+                stages,
+                connections: connections.clone(),
+                sent: routed.sent,
+                fabric_shares: routed.fabric_shares.clone(),
+                memory_load: if machine.library.uses_memory_bandwidth {
+                    (memory_load.min(1.0) * 1e6).round() as u64
+                } else {
+                    0
+                },
+            });
+        }
+    }
+    courses
+}
+
+fn explain_lost_symmetry(graph: &Graph, wiring: &Wiring, cast: &Cast, settings: &Settings) -> Option<String> {
+    let classes = cast.classes.len();
+    if settings.exhaustive || classes <= MANY_CLASSES {
+        return None;
+    }
+    let reason = if let Some(op) = wiring.ranked_tag {
+        format!("the tag of `{}` depends on the rank", graph.op_name(op))
+    } else if 2 * graph.programs.len() > classes {
+        format!("they run {} different programs", graph.programs.len())
+    } else if 2 * classes_of_program(wiring) > classes {
+        "their groups or peers are irregular, as at the ends of an open chain".into()
+    } else if settings.lowering == Lowering::Messages {
+        "as messages, a device's place in a collective sets it apart; --lowering phases avoids that".into()
+    } else {
+        "their groups take unlike routes, through hashed routing, the placement or a partly filled fabric".into()
+    };
+    Some(format!("the devices fall into {}, because {reason}", show_count(classes as u64, "class")))
+}

@@ -1,0 +1,192 @@
+//! Finds the devices, communicators, messages and links that must behave alike.
+//!
+//! If the partition is equitable, members of a class start alike and see alike neighbours, so they
+//! stay alike: max-min rates are unique, and nothing else breaks a tie between them.
+
+use rustc_hash::FxHashMap;
+use windtunnel_base::{Id, IdVec, mix};
+use windtunnel_machine::{Cluster, Link};
+use windtunnel_runtime::{CommunicatorId, Wiring};
+
+use super::lower::{Lowered, WiredGraph};
+use super::refine::Structure;
+
+/// Keeps the marks of different sorts of vertex apart.
+#[derive(Clone, Copy)]
+enum Sort {
+    Device,
+    Communicator,
+    Link,
+    Node,
+    Edge,
+}
+
+fn mark<const N: usize>(sort: Sort, words: [u64; N]) -> u64 {
+    words.into_iter().fold(mix(0, sort as u64), mix)
+}
+
+pub struct Partition {
+    /// `None` if everything is alone.
+    colours: Option<Vec<u32>>,
+    first_communicator: u32,
+    link_vertices: Vec<u32>,
+    /// The first node of each of a communicator's message graphs. Its edges follow its nodes.
+    first_nodes: IdVec<CommunicatorId, Vec<u32>>,
+    sizes: Vec<u32>,
+}
+
+const UNUSED: u32 = u32::MAX;
+
+/// Devices and communicators, joined by who is in which.
+fn membership(wiring: &Wiring, marks: impl Iterator<Item = u64>) -> Structure {
+    let mut structure = Structure::default();
+    structure.add_vertices(wiring.programs.iter().map(|program| mark(Sort::Device, [program.0.into()])));
+    let first = structure.add_vertices(marks.map(|own| mark(Sort::Communicator, [own])));
+    for (id, communicator) in wiring.communicators.iter() {
+        for (position, &rank) in (0..).zip(&communicator.members) {
+            structure.add_edge(rank, first + id.0, if communicator.is_channel { position } else { 2 });
+        }
+    }
+    for rank in 0..wiring.programs.len() as u32 {
+        for (port, seat) in (3..).zip(wiring.seats(rank)) {
+            seat.iter().for_each(|(communicator, _)| structure.add_edge(rank, first + communicator.0, port));
+        }
+    }
+    structure
+}
+
+/// The classes of devices that the program alone leaves, whatever the machine.
+pub fn classes_of_program(wiring: &Wiring) -> usize {
+    let colours = membership(wiring, wiring.communicators.values().map(|_| 0)).refine();
+    rustc_hash::FxHashSet::from_iter(&colours[..wiring.programs.len()]).len()
+}
+
+struct Builder<'a> {
+    cluster: &'a Cluster,
+    structure: Structure,
+    link_vertices: Vec<u32>,
+}
+
+impl Builder<'_> {
+    fn link(&mut self, link: Link) -> u32 {
+        if self.link_vertices[link.index()] == UNUSED {
+            let level = self.cluster.level_of(link).map_or(0, |level| level as u64 + 1);
+            let own = mark(Sort::Link, [level, self.cluster.bandwidth(link).to_bits()]);
+            self.link_vertices[link.index()] = self.structure.add_vertices([own]);
+        }
+        self.link_vertices[link.index()]
+    }
+
+    fn add_phases(&mut self, vertex: u32, lowered: &Lowered, is_unique: bool) {
+        let routed = lowered.routed.iter().filter(|(_, in_phases)| *in_phases);
+        for (index, phase) in routed.flat_map(|(routed, _)| &routed.phases).enumerate() {
+            for &(link, weight) in &phase.loads {
+                let (link, label) = (self.link(link), mix(index as u64, weight.to_bits()));
+                if is_unique {
+                    // A communicator with no like cannot split, so its loads may go straight into the links' marks.
+                    let own = &mut self.structure.marks[link as usize];
+                    *own = own.wrapping_add(mix(label, lowered.mark));
+                } else {
+                    self.structure.add_edge(vertex, link, label);
+                }
+            }
+        }
+    }
+
+    fn add_messages(&mut self, vertex: u32, index: u64, wired: &WiredGraph, members: &[u32]) -> u32 {
+        let graph = &wired.graph;
+        // A member's nodes are told apart by their order, so that it has one node of each of its classes.
+        let mut counts = vec![0; members.len()];
+        let first_node = self.structure.add_vertices(graph.nodes.values().map(|node| {
+            counts[node.member as usize] += 1;
+            mark(Sort::Node, [index, counts[node.member as usize], node.firings.into()])
+        }));
+        let first_edge =
+            self.structure.add_vertices(graph.edges.values().zip(wired.wires.values()).map(|(edge, wire)| {
+                let [level, solo_level] =
+                    [wire.level, wire.solo.1].map(|level| level.map_or(0, |level| level as u64 + 1));
+                let share = windtunnel_collective::tidy(edge.share).to_bits();
+                mark(Sort::Edge, [edge.lag.into(), share, level, wire.latency.0, wire.solo.0.to_bits(), solo_level])
+            }));
+        for (id, node) in graph.nodes.iter() {
+            self.structure.add_edge(first_node + id.0, vertex, 0);
+            self.structure.add_edge(first_node + id.0, members[node.member as usize], 0);
+        }
+        graph
+            .gates
+            .iter()
+            .for_each(|(before, after)| self.structure.add_edge(first_node + before.0, first_node + after.0, 0));
+        for (id, edge) in graph.edges.iter() {
+            self.structure.add_edge(first_node + edge.from.0, first_edge + id.0, 0);
+            self.structure.add_edge(first_edge + id.0, first_node + edge.to.0, 0);
+            if edge.connection != id {
+                self.structure.add_edge(first_edge + id.0, first_edge + edge.connection.0, 0);
+            }
+            for &(link, weight) in wired.loads(id) {
+                let link = self.link(link);
+                self.structure.add_edge(first_edge + id.0, link, weight.to_bits());
+            }
+        }
+        first_node
+    }
+}
+
+impl Partition {
+    pub fn discrete(wiring: &Wiring) -> Self {
+        let first_communicator = wiring.programs.len() as u32;
+        Self {
+            colours: None,
+            first_communicator,
+            link_vertices: Vec::new(),
+            first_nodes: IdVec::default(),
+            sizes: Vec::new(),
+        }
+    }
+
+    pub fn coarsest(wiring: &Wiring, cluster: &Cluster, lowered: &IdVec<CommunicatorId, Lowered>) -> Self {
+        let structure = membership(wiring, lowered.values().map(|lowered| lowered.mark));
+        let mut builder = Builder { cluster, structure, link_vertices: vec![UNUSED; cluster.links()] };
+        let mut likes: FxHashMap<u64, u32> = FxHashMap::default();
+        lowered.values().for_each(|lowered| *likes.entry(lowered.mark).or_default() += 1);
+        let (first_communicator, mut first_nodes) = (wiring.programs.len() as u32, IdVec::default());
+        for (id, lowered) in lowered.iter() {
+            let (vertex, members) = (first_communicator + id.0, &wiring.communicators[id].members);
+            builder.add_phases(vertex, lowered, likes[&lowered.mark] == 1);
+            first_nodes.push(
+                (0..)
+                    .zip(&lowered.graphs)
+                    .map(|(index, wired)| builder.add_messages(vertex, index, wired, members))
+                    .collect(),
+            );
+        }
+        let colours = builder.structure.refine();
+        let mut sizes = vec![0; colours.iter().max().map_or(0, |&most| most as usize + 1)];
+        colours.iter().for_each(|&colour| sizes[colour as usize] += 1);
+        Self { colours: Some(colours), first_communicator, link_vertices: builder.link_vertices, first_nodes, sizes }
+    }
+
+    /// A vertex's colour and the size of its class. Alone, it is known by `own`.
+    fn class(&self, own: u32, vertex: impl FnOnce() -> u32) -> (u32, f64) {
+        self.colours.as_ref().map_or((own, 1.0), |colours| {
+            let colour = colours[vertex() as usize];
+            (colour, self.sizes[colour as usize].into())
+        })
+    }
+
+    pub fn rank(&self, rank: u32) -> u32 {
+        self.class(rank, || rank).0
+    }
+
+    pub fn communicator(&self, id: CommunicatorId) -> u32 {
+        self.class(id.0, || self.first_communicator + id.0).0
+    }
+
+    pub fn link(&self, link: Link) -> (u32, f64) {
+        self.class(link.0, || self.link_vertices[link.index()])
+    }
+
+    /// `item` counts the nodes of a message graph, and then its edges.
+    pub fn of_graph(&self, communicator: CommunicatorId, graph: usize, item: u32) -> (u32, f64) {
+        self.class(item, || self.first_nodes[communicator][graph] + item)
+    }
+}
