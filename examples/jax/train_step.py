@@ -22,7 +22,7 @@ from jax import Array
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-# The layer sizes of GPT-3 XL (Brown et al. 2020), which has 1.3 billion parameters.
+# A decoder with 1.3 billion parameters.
 LAYERS = 24
 HIDDEN = 2048
 HEADS = 16

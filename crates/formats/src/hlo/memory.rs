@@ -323,7 +323,7 @@ impl<'a> Plan<'a> {
     }
 
     /// XLA holds the memory of the program's results throughout the run. Until a result is written
-    /// it lends that memory to temporaries, one at a time and the largest first (`buffer_assignment.cc`).
+    /// it lends that memory to temporaries, one at a time and the largest first .
     fn lend_results(&mut self) {
         /// Results that are tried for each temporary, from the smallest that is large enough.
         const MAX_TRIES: usize = 64;

@@ -172,7 +172,8 @@ fn a_done_finds_the_start_of_the_previous_iteration() {
             "token = token[] after-all()
              prologue = {receive}
              state = ({handle}) tuple(prologue)
-             loop = ({handle}) while(state), condition=test, body=step, backend_config={{\"known_trip_count\":{{\"n\":\"3\"}}}}
+             loop = ({handle}) while(state), condition=test, body=step,
+               backend_config={{\"known_trip_count\":{{\"n\":\"3\"}}}}
              last = {handle} get-tuple-element(loop), index=0
              epilogue = (f32[8], token[]) recv-done(last)"
         );
@@ -207,13 +208,16 @@ fn a_collective_that_tpu_fusions_reprint_runs_once() {
     let chain = |id: u32| {
         let gather = format!(
             "x = {shard} parameter(0)
-             all = {whole} all-gather(x), replica_groups=[1,4]<=[4], {GLOBAL}, frontend_attributes={{chain_id=\"{id}\"}}"
+             all = {whole} all-gather(x), replica_groups=[1,4]<=[4], {GLOBAL},
+               frontend_attributes={{chain_id=\"{id}\"}}"
         );
         format!(
-            "begin{id} {{\n{gather}\nROOT mark = {whole} custom-call(all), custom_call_target=\"AsyncCollectiveStart\"\n}}
+            "begin{id} {{\n{gather}
+               ROOT mark = {whole} custom-call(all), custom_call_target=\"AsyncCollectiveStart\"\n}}
              middle{id} {{\n{gather}\ny = {shard} parameter(1)\nz = {shard} negate(y)
                ROOT out = ({shard}, {shard}, {whole}) tuple(z, x, all)\n}}
-             end{id} {{\n{gather}\nROOT mark = {whole} custom-call(all), custom_call_target=\"AsyncCollectiveDone\"\n}}\n"
+             end{id} {{\n{gather}
+               ROOT mark = {whole} custom-call(all), custom_call_target=\"AsyncCollectiveDone\"\n}}\n"
         )
     };
     let body = format!(

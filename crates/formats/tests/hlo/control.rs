@@ -138,7 +138,9 @@ fn given_counts_fill_gaps_and_named_ones_replace() {
 
 #[test]
 fn a_condition_that_does_real_work_runs_once_more_than_the_body() {
-    let busy = "x = f32[10] get-tuple-element(state), index=0\nsum = f32[10] all-reduce(x), to_apply=add\nROOT go = pred[] fusion";
+    let busy = "x = f32[10] get-tuple-element(state), index=0
+        sum = f32[10] all-reduce(x), to_apply=add
+        ROOT go = pred[] fusion";
     let text = simple(7).replace("ROOT go = pred[] fusion", busy).replace("=true", "=true, replica_count=2");
     assert_eq!(Vec::from_iter(totals(&read(&text)).communication), [(("all-reduce", 40, 2), 8.0)]);
 }

@@ -211,8 +211,10 @@ const OPAQUE: &str = r#"x = bf16[64] parameter(0)
     b = bf16[64] custom-call(a), custom_call_target="mystery"
     c = bf16[64] teleport(b)
     d = bf16[64] custom-call(c), custom_call_target="tpu_custom_call", metadata={op_name="jit(f)/flash/pallas_call"},
-      backend_config={"custom_call_config":{"cost_estimate":{"flops":"1001","transcendentals":"7","bytes_accessed":"99"}}}
-    e = bf16[64] custom-call(d), custom_call_target="__gpu$xla.gpu.triton", backend_config={debug = false, name = "soft"}"#;
+      backend_config={"custom_call_config":
+        {"cost_estimate":{"flops":"1001","transcendentals":"7","bytes_accessed":"99"}}}
+    e = bf16[64] custom-call(d), custom_call_target="__gpu$xla.gpu.triton",
+      backend_config={debug = false, name = "soft"}"#;
 
 #[test]
 fn opaque_kernels_are_charged_and_reported_once_each() {

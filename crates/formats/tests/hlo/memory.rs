@@ -25,7 +25,10 @@ fn a_chain_takes_turns_in_two_buffers_or_stays_in_one() {
 
 #[test]
 fn a_result_lends_its_memory_until_it_is_written() {
-    let body = "x = ARRAY parameter(0)\nbig = SIZE broadcast(x)\nsmall = f32[0] slice(big)\nROOT y = f32[500] broadcast(small)";
+    let body = "x = ARRAY parameter(0)
+        big = SIZE broadcast(x)
+        small = f32[0] slice(big)
+        ROOT y = f32[500] broadcast(small)";
     assert_eq!(peak("", "", &body.replace("SIZE", "f32[500]")), 1.0 + 2.0);
     assert_eq!(peak("", "", &body.replace("SIZE", "f32[750]")), 1.0 + 2.0 + 3.0);
 }

@@ -112,7 +112,8 @@ StackFrames
 ENTRY %main (x: f32[8]) -> f32[8] {
   %x = f32[8]{0} parameter(0)
   %new = f32[8]{0} fusion(%x), kind=kLoop, calls=%fused
-  ROOT %old = f32[8]{0} sine(f32[8]{0} %new), metadata={op_type="Sin" op_name="a, \"b\" }" source_file="old.py" source_line=3}
+  ROOT %old = f32[8]{0} sine(f32[8]{0} %new),
+    metadata={op_type="Sin" op_name="a, \"b\" }" source_file="old.py" source_line=3}
 }
 "#;
     let graph = read(text);

@@ -200,8 +200,9 @@ mod tests {
             (low, inputs, outputs) in (-5..12i32, 0..12u64, 0..12u64),
         ) {
             let axis = WindowAxis { size, stride, padding: [low, 0], input_dilation, window_dilation };
-            let places = (0..outputs as u32).flat_map(|output| (0..size).map(move |k| output * stride + k * window_dilation));
-            let is_real = |place: &u32| (0..inputs as u32).any(|input| (input * input_dilation) as i32 + low == *place as i32);
+            let window = |output: u32| (0..size).map(move |k| (output * stride + k * window_dilation) as i32 - low);
+            let places = (0..outputs as u32).flat_map(window);
+            let is_real = |place: &i32| (0..inputs as u32).any(|input| (input * input_dilation) as i32 == *place);
             prop_assert_eq!(taps(axis, inputs, outputs), places.filter(is_real).count() as u64);
         }
     }

@@ -30,7 +30,7 @@ enum Target {
     Sort,
     Selection,
     Random,
-    /// So many thirds of n³ FLOPs (Golub and Van Loan's counts for square matrices).
+    /// So many thirds of n³ FLOPs, by the textbook counts for square matrices.
     Factorization(u64),
     TriangularSolve,
     /// Pallas, Triton and everything else.
@@ -74,11 +74,14 @@ fn target_of(module: &Module, id: InstructionId) -> Target {
         _ if name.starts_with("InvertDiagBlocks") => Target::Factorization(1),
         "LuDecomposition" | "LuDecompositionBlock" => Target::Factorization(2),
         "Qr" | "QrDecompositionBlock" | "ProductOfElementaryHouseholderReflectors" => Target::Factorization(4),
+        "Eigh" | "EighTpu" => Target::Factorization(27),
         "__cublas$triangularSolve" => Target::TriangularSolve,
         _ if !["lapack_", "blas_", "cusolver_", "cublas_", "hipsolver_"].into_iter().any(has) => Target::Opaque,
         _ if has("potrf") => Target::Factorization(1),
         _ if has("getrf") => Target::Factorization(2),
         _ if has("geqrf") || has("orgqr") || has("ungqr") => Target::Factorization(4),
+        _ if has("syev") || has("heev") => Target::Factorization(27),
+        _ if has("gesdd") || has("gesvd") => Target::Factorization(63),
         _ if has("trsm") => Target::TriangularSolve,
         _ => Target::Opaque,
     }
@@ -153,7 +156,8 @@ pub fn add_arithmetic<'a>(
         Target::Selection => sum.add_flops(first.element, first.elements),
         Target::Random => sum.add_transcendentals(module.result(id).elements),
         Target::Factorization(thirds) => {
-            sum.add_flops(result.element, (cubed(result) / 3).saturating_mul(thirds));
+            let matrix = module.operand_shapes(id).find(|shape| shape.rank() > 1).unwrap_or(result);
+            sum.add_flops(matrix.element, (cubed(matrix) / 3).saturating_mul(thirds));
             sum.add_doubt(Doubt::RoughCost(name));
         }
         Target::TriangularSolve => {

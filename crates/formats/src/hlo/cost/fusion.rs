@@ -53,6 +53,8 @@ pub struct Summary<'a> {
     /// Each collective inside, and whether only a slice of its result is kept.
     pub collectives: Vec<(InstructionId, bool)>,
     pub chain: Option<Chain>,
+    /// Whether it does more than pad, slice and index the buffers of its collectives.
+    pub computes: bool,
 }
 
 impl<'a> Summary<'a> {
@@ -120,6 +122,12 @@ impl<'a> Summary<'a> {
             Opcode::CustomCall => self.chain = self.chain.or(custom_calls::chain(module, id)),
             _ => {}
         }
+        let opcode = module.opcode(id);
+        let is_plumbing = opcode.is_free()
+            || opcode.is_collective()
+            || matches!(opcode, Opcode::Rearrange | Opcode::Reshape)
+            || matches!(opcode, Opcode::Slice | Opcode::DynamicSlice | Opcode::DynamicUpdateSlice);
+        self.computes |= !is_plumbing && module.shape(id).elements > 1;
         if self.collectives.len() > MAX_PARTS {
             return Err(module.error(id, format!("a fusion holds more than {MAX_PARTS} collectives")));
         }

@@ -91,20 +91,11 @@ impl<'a> Lowering<'a> {
                 None => drop(self.collective(collective, id, sliced, block, placement)?),
             }
         }
-        // Padding, slicing and index arithmetic are part of the collective; other work is a kernel.
         let kernel = self.costs.kernel(id)?;
-        let computes = module.computations[module.callee(id, Key::Calls)?].ids().any(|inner| {
-            use Opcode::*;
-            let opcode = module.opcode(inner);
-            let is_plumbing = opcode.is_free() || opcode.is_collective() || !module.begins(inner);
-            !is_plumbing
-                && !matches!(opcode, Rearrange | Slice | DynamicSlice | DynamicUpdateSlice | Reshape)
-                && module.shape(inner).elements > 1
-        });
         if is_reprint
             || kernel.doubt.is_some()
             || !kernel.work.matmuls.is_empty()
-            || (computes && summary.chain.is_none())
+            || (summary.computes && summary.chain.is_none())
         {
             self.kernel(id, block, placement)?;
         }

@@ -7,7 +7,7 @@ use super::{Draft, Lowering, Placement};
 use crate::hlo::caveats::Doubt;
 use crate::hlo::origin::Compiler;
 use crate::hlo::scalars::{Path, Search};
-use crate::hlo::syntax::{ComputationId, Element, InstructionId, Key, Opcode};
+use crate::hlo::syntax::{ComputationId, Element, InstructionId, Key, Module, Opcode};
 use crate::hlo::trips;
 
 impl<'a> Lowering<'a> {
@@ -64,11 +64,8 @@ impl<'a> Lowering<'a> {
             Some(*count)
         });
         // The condition runs once more than the body, which matters only if it does real work.
-        let is_counter_test = module.computations[condition].ids().all(|id| {
-            let opcode = module.opcode(id);
-            let is_scalar = module.operand_shapes(id).chain([module.shape(id)]).all(|shape| shape.elements <= 1);
-            opcode.is_free() || (is_scalar && !opcode.is_collective() && !matches!(opcode, Opcode::While))
-        });
+        let is_counter_test =
+            *self.counter_tests.entry(condition).or_insert_with(|| is_counter_test(module, condition));
         // The GPU runtime counts the iterations of such a loop on the host.
         let is_skipped = is_counter_test && stated.is_some() && self.origin.compiler == Compiler::Gpu;
         let body = self.block(None, |lowering, inner| {
@@ -119,6 +116,15 @@ impl<'a> Lowering<'a> {
         let index = if self.module.shape(selector).element == Element::Predicate { 1 - value } else { value };
         Some(usize::try_from(index).unwrap_or(usize::MAX).min(count - 1))
     }
+}
+
+/// Whether a loop's condition does nothing but arithmetic on scalars.
+fn is_counter_test(module: &Module, condition: ComputationId) -> bool {
+    module.computations[condition].ids().all(|id| {
+        let opcode = module.opcode(id);
+        let is_scalar = || module.operand_shapes(id).chain([module.shape(id)]).all(|shape| shape.elements <= 1);
+        opcode.is_free() || (is_scalar() && !opcode.is_collective() && opcode != Opcode::While)
+    })
 }
 
 fn checked_probabilities(name: &str, given: &[f64], count: usize) -> Result<Vec<f64>> {

@@ -64,6 +64,8 @@ struct Lowering<'a> {
     devices: Devices<'a>,
     costs: Costs<'a>,
     trips: TripCounter,
+    /// Whether each loop condition only tests a counter.
+    counter_tests: FxHashMap<ComputationId, bool>,
     sources: Sources<'a>,
     handles: Handles<'a>,
     caveats: FxHashMap<Doubt<'a>, CaveatId>,
@@ -104,6 +106,7 @@ impl<'a> Lowering<'a> {
             devices,
             costs: Costs::new(module),
             trips: TripCounter::new(),
+            counter_tests: FxHashMap::default(),
             sources: Sources::default(),
             handles: Handles::default(),
             caveats: FxHashMap::default(),

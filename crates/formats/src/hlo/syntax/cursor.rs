@@ -224,7 +224,7 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
-/// The lowest set bit marks the first byte of `chunk` that equals `byte` (Mycroft's zero-byte test).
+/// The lowest set bit marks the first byte of `chunk` that equals `byte` .
 #[inline]
 fn matching_bytes(chunk: u64, byte: u8) -> u64 {
     const ONES: u64 = u64::MAX / 255;
