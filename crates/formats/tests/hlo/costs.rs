@@ -256,3 +256,21 @@ fn what_is_only_bounded_or_off_the_device_is_reported() {
         assert_eq!(codes(&read(&kernel("", &[shape], instruction))), [code], "{instruction}");
     }
 }
+
+#[test]
+fn the_tpu_s_forms_of_a_ragged_dot_count_each_row_once() {
+    let flops = 2.0 * 64.0 * 16.0 * 32.0;
+    let masked = "masked {
+      x = f32[4,16,64] parameter(0)
+      y = f32[64,32] parameter(1)
+      ROOT all = f32[4,16,32] dot(x, y), lhs_contracting_dims={2}, rhs_contracting_dims={0}
+    }";
+    let fusion = r#"f32[4,16,32] fusion(p0, p1), kind=kOutput, calls=masked,
+        backend_config={"mask_aggregator_config":{"iteration_skipper_mode":"ITERATION_SKIPPER_MODE_GROUP_STARTS"}}"#;
+    assert_eq!(cost(masked, &["f32[4,16,64]", "f32[64,32]"], fusion).flops(), flops);
+    let graph = read(&entry(
+        r#"ragged-dot-none = f32[64,32] custom-call(), custom_call_target="tpu_custom_call",
+           backend_config={"custom_call_config":{"cost_estimate":{"flops":"65536"}}}"#,
+    ));
+    assert_eq!((totals(&graph).matmul_flops, codes(&graph).len()), (flops, 0));
+}

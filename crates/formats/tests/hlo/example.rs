@@ -49,3 +49,12 @@ fn its_kernels_point_into_the_script() {
     assert_eq!(graph.text(source.file), "train_step.py");
     assert!(script.lines().nth(source.line as usize - 1).unwrap().contains("weights[\"down\"]"));
 }
+
+#[test]
+fn it_survives_the_graph_s_text_form() {
+    for graph in [STEP, mutation::SAMPLER].map(read) {
+        let again = windtunnel_graph::text::parse("copy", &windtunnel_graph::text::print(&graph)).unwrap();
+        assert_eq!(totals(&again), totals(&graph));
+        assert_eq!(peak_memory(&again, ProgramId(0)), peak_memory(&graph, ProgramId(0)));
+    }
+}

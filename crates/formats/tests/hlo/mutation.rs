@@ -8,7 +8,7 @@ use windtunnel_graph::peak_memory;
 use super::*;
 
 /// One of nearly everything, short enough that each edit is likely to matter.
-const SAMPLER: &str = include_str!("sampler.hlo");
+pub const SAMPLER: &str = include_str!("sampler.hlo");
 
 const ODD_WORDS: [&str; 14] =
     ["", "0", "1", "-1", "4294967295", "18446744073709551615", "(", ")", "{", "}", "\"", "\\", "é", "()"];
