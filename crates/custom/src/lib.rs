@@ -1,1 +1,53 @@
-//! users' own collective algorithms, read and checked.
+//! Users' own collective algorithms: read from a schedule file or MSCCL XML, checked, and lowered to messages.
+//!
+//! Both readers produce one `Program`, which the checker and the lowering share. This crate never
+//! knows machines, sizes in bytes or the clock.
+
+mod buffers;
+mod check;
+mod limits;
+mod lower;
+mod msccl;
+mod program;
+mod schedule;
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use windtunnel_base::{Diagnostic, Result};
+use windtunnel_collective::MessageGraph;
+use windtunnel_graph::CollectiveKind;
+
+use crate::program::Source;
+
+/// An algorithm that has passed the checker.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CustomAlgorithm {
+    /// The name that the file states, or else the file's own, without its folder and suffix.
+    pub name: String,
+    pub kind: CollectiveKind,
+    pub ranks: u32,
+    pub graph: MessageGraph,
+    /// The sizes in bytes for which MSCCL would choose it, if the file states them.
+    pub sizes: Option<RangeInclusive<u64>>,
+    /// `simple`, `ll` or `ll128`, if the file states it.
+    pub protocol: Option<String>,
+}
+
+/// Finds the format from `text`, then parses, checks and lowers it. `file` names it in messages.
+pub fn read(file: &str, text: &str) -> Result<CustomAlgorithm> {
+    if text.len() > limits::MAX_TEXT_BYTES {
+        let message = format!("an algorithm's file may have at most {} bytes", limits::MAX_TEXT_BYTES);
+        return Err(Diagnostic::new(message).in_file(file));
+    }
+    let source = Source { file, text: text.strip_prefix('\u{feff}').unwrap_or(text) };
+    let (program, msccl::Details { name, sizes, protocol }) = if source.text.trim_start().starts_with('<') {
+        msccl::read(source)?
+    } else {
+        (schedule::read(source)?, msccl::Details::default())
+    };
+    let graph = lower::lower(&program, &check::check(&program)?);
+    let stem = || Path::new(file).file_stem().map_or(file.into(), |stem| stem.to_string_lossy().into_owned());
+    let name = name.unwrap_or_else(stem);
+    Ok(CustomAlgorithm { name, kind: program.shape.kind, ranks: program.shape.ranks, graph, sizes, protocol })
+}
