@@ -218,15 +218,13 @@ impl Schedule {
     /// Each of `pairs`, given as positions, sends the whole buffer.
     pub fn pairs(size: u32, pairs: &[(u32, u32)]) -> Self {
         let moves = pairs.iter().map(|&(from, to)| Move::new(from as usize, to as usize, Span::WHOLE)).collect();
+        Self::one_step(CollectiveKind::Permute, size, "direct".into(), moves)
+    }
+
+    pub(crate) fn one_step(kind: CollectiveKind, size: u32, algorithm: String, moves: Vec<Move>) -> Self {
         let (pattern, direction) = (Pattern::Step(moves), Direction::Outward);
         let strand = Strand { members: (0..size).collect(), region: Region::WHOLE, pattern, direction, pile: 1.0 };
-        Self {
-            kind: CollectiveKind::Permute,
-            size,
-            algorithm: "direct".into(),
-            phases: vec![vec![strand]],
-            owners: Vec::new(),
-        }
+        Self { kind, size, algorithm, phases: vec![vec![strand]], owners: Vec::new() }
     }
 
     /// Whether members add up what they receive on the way in.

@@ -1,92 +1,18 @@
 //! Picks the algorithm, protocol and chunking of each collective.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use windtunnel_base::{Diagnostic, Result, did_you_mean, mix};
+use windtunnel_base::{Diagnostic, Result, mix};
 use windtunnel_graph::CollectiveKind::{self, *};
 use windtunnel_machine::{Cluster, Protocol, Selection};
 
-use crate::{ALGORITHMS, Choice, Routed, Router, Schedule, Site};
+use crate::preferences::{MAX_CHUNKS, Wish};
+use crate::{ALGORITHMS, Choice, MessageGraph, OwnAlgorithm, Preferences, Routed, Router, Schedule, Site};
 
-const MAX_CHUNKS: u32 = 4096;
 /// The most pieces that the library cuts a buffer into by itself to overlap the phases.
 const MAX_CHOSEN_PIECES: u32 = 64;
-
-#[derive(Clone, Debug, PartialEq)]
-enum Wish {
-    Best,
-    Algorithm(Choice),
-}
-
-/// What the user asked for. Whatever is left open is chosen as the machine's library would.
-#[derive(Clone, Debug, Default)]
-pub struct Preferences {
-    /// A wish without a kind holds for every kind that it supports. Later wishes win.
-    wishes: Vec<(Option<CollectiveKind>, Wish)>,
-    protocol: Option<Protocol>,
-    chunks: Option<u32>,
-}
-
-pub fn parse_kind(name: &str) -> Result<CollectiveKind> {
-    CollectiveKind::from_name(name.trim()).ok_or_else(|| {
-        let help = did_you_mean(name, CollectiveKind::ALL.map(CollectiveKind::name));
-        Diagnostic::new(format!("`{name}` is no kind of collective")).with_help(help)
-    })
-}
-
-impl Preferences {
-    /// Takes `NAME` or `KIND=NAME`.
-    pub fn add_algorithm(&mut self, text: &str) -> Result<()> {
-        let (kind, name) = match text.split_once('=') {
-            Some((kind, name)) => (Some(parse_kind(kind)?), name),
-            None => (None, text),
-        };
-        let wish =
-            if name.trim().eq_ignore_ascii_case("best") { Wish::Best } else { Wish::Algorithm(Choice::parse(name)?) };
-        if let (Some(kind), Wish::Algorithm(choice)) = (kind, &wish) {
-            choice.require(kind)?;
-        }
-        self.wishes.push((kind, wish));
-        Ok(())
-    }
-
-    pub fn set_protocol(&mut self, name: &str) -> Result<()> {
-        let choices = [Protocol::Simple, Protocol::Ll128, Protocol::Ll];
-        let protocol = choices.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(name.trim()));
-        let unknown = || {
-            Diagnostic::new(format!("there is no protocol `{name}`"))
-                .with_help(did_you_mean(name, choices.map(Protocol::name)))
-        };
-        self.protocol = Some(protocol.ok_or_else(unknown)?);
-        Ok(())
-    }
-
-    pub fn set_chunks(&mut self, chunks: u32) -> Result<()> {
-        if !(1..=MAX_CHUNKS).contains(&chunks) {
-            return Err(Diagnostic::new(format!("the number of chunks must lie between 1 and {MAX_CHUNKS}")));
-        }
-        self.chunks = Some(chunks);
-        Ok(())
-    }
-
-    fn wish_for(&self, kind: CollectiveKind) -> Option<&Wish> {
-        let latest_first = || self.wishes.iter().rev();
-        let holds = |wish: &Wish| !matches!(wish, Wish::Algorithm(choice) if !choice.supports(kind));
-        let own = latest_first().find(|(own, _)| *own == Some(kind));
-        own.or_else(|| latest_first().find(|(own, wish)| own.is_none() && holds(wish))).map(|(_, wish)| wish)
-    }
-
-    /// The wishes that none of `kinds` would follow, as they were typed.
-    pub fn unused(&self, kinds: &[CollectiveKind]) -> Vec<String> {
-        let is_used = |wish| kinds.iter().any(|&kind| self.wish_for(kind).is_some_and(|used| std::ptr::eq(used, wish)));
-        let describe = |(kind, wish): &(Option<CollectiveKind>, Wish)| {
-            let name = if let Wish::Algorithm(choice) = wish { choice.to_string() } else { "best".into() };
-            kind.map_or(name.clone(), |kind| format!("{}={name}", kind.name()))
-        };
-        self.wishes.iter().filter(|(_, wish)| !is_used(wish)).map(describe).collect()
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Decision {
@@ -99,6 +25,22 @@ pub struct Decision {
     pub tree_chunks: u32,
 }
 
+#[derive(Clone)]
+enum Recipe {
+    BuiltIn(Choice),
+    Own(Arc<OwnAlgorithm>),
+}
+
+impl PartialEq for Recipe {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::BuiltIn(a), Self::BuiltIn(b)) => a == b,
+            (Self::Own(a), Self::Own(b)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+}
+
 /// The schedules that one group has needed so far.
 pub struct Candidates<'a> {
     pub site: Site<'a>,
@@ -106,7 +48,7 @@ pub struct Candidates<'a> {
     pairs: Option<&'a [(u32, u32)]>,
     /// Groups of the same shape get the same decisions, as a library knows no more than that.
     shape: u64,
-    entries: Vec<(CollectiveKind, Choice, Routed)>,
+    entries: Vec<(CollectiveKind, Recipe, Routed)>,
 }
 
 impl<'a> Candidates<'a> {
@@ -132,23 +74,32 @@ impl<'a> Candidates<'a> {
         self.entries.into_iter().map(|entry| entry.2)
     }
 
-    pub fn schedule(&self, candidate: usize) -> Result<Schedule> {
-        self.build(self.entries[candidate].0, &self.entries[candidate].1)
+    /// A user's algorithm has no phases to time, so it runs as messages alone.
+    pub fn is_own(&self, candidate: usize) -> bool {
+        matches!(self.entries[candidate].1, Recipe::Own(_))
     }
 
-    fn build(&self, kind: CollectiveKind, choice: &Choice) -> Result<Schedule> {
-        match self.pairs {
-            Some(pairs) => Ok(Schedule::pairs(self.site.devices.len() as u32, pairs)),
-            None => choice.schedule(kind, self.site),
+    pub fn message_graph(&self, decision: &Decision) -> Result<MessageGraph> {
+        match &self.entries[decision.candidate] {
+            (_, Recipe::Own(own), _) => Ok(own.graph.clone()),
+            (kind, recipe, _) => MessageGraph::new(&self.build(*kind, recipe)?, decision),
         }
     }
 
-    fn route(&mut self, router: &mut Router, kind: CollectiveKind, choice: &Choice) -> Result<usize> {
-        if let Some(known) = self.entries.iter().position(|entry| entry.0 == kind && entry.1 == *choice) {
+    fn build(&self, kind: CollectiveKind, recipe: &Recipe) -> Result<Schedule> {
+        match (self.pairs, recipe) {
+            (Some(pairs), _) => Ok(Schedule::pairs(self.site.devices.len() as u32, pairs)),
+            (None, Recipe::BuiltIn(choice)) => choice.schedule(kind, self.site),
+            (None, Recipe::Own(own)) => Ok(own.outline()),
+        }
+    }
+
+    fn route(&mut self, router: &mut Router, kind: CollectiveKind, recipe: &Recipe) -> Result<usize> {
+        if let Some(known) = self.entries.iter().position(|entry| entry.0 == kind && entry.1 == *recipe) {
             return Ok(known);
         }
-        let routed = router.route(&self.build(kind, choice)?, self.site)?;
-        self.entries.push((kind, choice.clone(), routed));
+        let routed = router.route(&self.build(kind, recipe)?, self.site)?;
+        self.entries.push((kind, recipe.clone(), routed));
         Ok(self.entries.len() - 1)
     }
 }
@@ -157,7 +108,7 @@ pub struct Selector<'a> {
     cluster: &'a Cluster,
     preferences: &'a Preferences,
     pub router: Router<'a>,
-    decided: FxHashMap<(u64, CollectiveKind, u64), Rc<(Choice, Decision)>>,
+    decided: FxHashMap<(u64, CollectiveKind, u64), Rc<(Recipe, Decision)>>,
 }
 
 impl<'a> Selector<'a> {
@@ -170,8 +121,15 @@ impl<'a> Selector<'a> {
         if let Some(known) = self.decided.get(&(group.shape, kind, bytes)).cloned() {
             return Ok(Decision { candidate: group.route(&mut self.router, kind, &known.0)?, ..known.1 });
         }
-        let (mut best, mut first_refusal) = (None::<(f64, Choice, Decision)>, None);
-        for choice in self.choices(group.site, kind) {
+        let wish = self.preferences.wish_for(kind, group.site.devices.len() as u32, bytes);
+        if let Some(Wish::Own(own)) = wish {
+            let candidate = group.route(&mut self.router, kind, &Recipe::Own(own.clone()))?;
+            let protocols = self.protocols(kind, group.routed(candidate))?;
+            let protocol = own.protocol.filter(|stated| protocols.contains(stated)).unwrap_or(protocols[0]);
+            return Ok(Decision { candidate, protocol, pieces: 1, tree_chunks: 1 });
+        }
+        let (mut best, mut first_refusal) = (None::<(f64, Recipe, Decision)>, None);
+        for choice in self.choices(group.site, kind, wish).into_iter().map(Recipe::BuiltIn) {
             let options = group.route(&mut self.router, kind, &choice);
             let (candidate, protocols) =
                 match options.and_then(|candidate| Ok((candidate, self.protocols(kind, group.routed(candidate))?))) {
@@ -197,29 +155,29 @@ impl<'a> Selector<'a> {
         Ok(decision)
     }
 
-    fn choices(&self, site: Site, kind: CollectiveKind) -> Vec<Choice> {
+    fn choices(&self, site: Site, kind: CollectiveKind, wish: Option<&Wish>) -> Vec<Choice> {
         if kind == Permute || site.devices.len() == 1 {
             return vec![Choice::of("direct", &[])];
         }
         let top = site.top_level(site.positions());
         let is_nccl = self.cluster.machine().library.selection == Selection::Nccl;
-        match self.preferences.wish_for(kind) {
+        match wish {
             // NCCL's ring runs through every NIC, and its tree joins nodes, not devices.
-            Some(Wish::Algorithm(choice)) if is_nccl && top > 0 && choice.name() == "ring" => {
+            Some(Wish::BuiltIn(choice)) if is_nccl && top > 0 && choice.name() == "ring" => {
                 vec![Choice::of("multi-ring", &[])]
             }
-            Some(Wish::Algorithm(choice)) if is_nccl && top > 0 && choice.name() == "double-binary-tree" => {
+            Some(Wish::BuiltIn(choice)) if is_nccl && top > 0 && choice.name() == "double-binary-tree" => {
                 vec![Choice::of("hierarchical", &["ring", "double-binary-tree"])]
             }
-            Some(Wish::Algorithm(choice)) => vec![choice.clone()],
+            Some(Wish::BuiltIn(choice)) => vec![choice.clone()],
             Some(Wish::Best) => {
                 let built_in = ALGORITHMS.iter().filter(|algorithm| algorithm.kinds.contains(&kind));
                 let mut choices = nccl_choices(self.cluster, top, kind);
                 choices.extend(built_in.map(|algorithm| Choice::of(algorithm.name, &[])));
                 choices
             }
-            None if is_nccl => nccl_choices(self.cluster, top, kind),
-            None => vec![usual_choice(self.cluster, top, kind)],
+            _ if is_nccl => nccl_choices(self.cluster, top, kind),
+            _ => vec![usual_choice(self.cluster, top, kind)],
         }
     }
 

@@ -80,11 +80,9 @@ impl From<Fault> for Failure {
 
 /// Hears how a run goes. Nothing that it does changes the result.
 pub trait Observer {
-    /// Why the run will be slow.
-    fn notice(&mut self, _message: &str) {}
-
-    /// Called every so often with the share that is done. Returns whether to go on.
-    fn progress(&mut self, _share: f64, _now: Picos) -> bool {
+    /// Called every so often with the share that is done, and at the start of a run that will be
+    /// slow with the reason. Returns whether to go on.
+    fn progress(&mut self, _share: f64, _now: Picos, _notice: Option<&str>) -> bool {
         true
     }
 }
@@ -108,6 +106,8 @@ pub fn simulate(
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Failure> {
     let plan = plan::RunPlan::new(graph, machine, settings)?;
-    plan.lost_symmetry.iter().for_each(|reason| observer.notice(reason));
+    if plan.lost_symmetry.as_ref().is_some_and(|reason| !observer.progress(0.0, Picos::ZERO, Some(reason))) {
+        return Err(Failure::Cancelled);
+    }
     simulation::Simulation::new(graph, machine, settings, &plan).run(observer)
 }

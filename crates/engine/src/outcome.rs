@@ -1,7 +1,7 @@
 //! What a run found, read off its ledger.
 
 use windtunnel_base::{IdVec, Picos};
-use windtunnel_graph::{Graph, OpId};
+use windtunnel_graph::{Graph, OpId, OpKind};
 use windtunnel_machine::Machine;
 use windtunnel_runtime::Call;
 
@@ -33,9 +33,10 @@ pub struct Method {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     pub time: Picos,
-    /// Means over devices. A device is idle for the rest of the time.
+    /// Means over devices, which add up to the time.
     pub compute_s: f64,
     pub exposed_communication_s: f64,
+    pub idle_s: f64,
     pub ops: IdVec<OpId, OpTimes>,
     pub methods: Vec<Method>,
     /// By all devices, and into each of the machine's fabrics.
@@ -58,6 +59,13 @@ fn whole_bytes(multiple: f64, bytes: u64) -> u128 {
 }
 
 impl Outcome {
+    /// How an operation on groups of `group_size` was carried out, by its first group if they differed.
+    pub fn method_of(&self, kind: &OpKind, group_size: u32) -> Option<&Method> {
+        let call = Call::of(kind)?;
+        let has_groups = matches!(kind, OpKind::Collective { .. });
+        self.methods.iter().find(|method| method.call == call && (!has_groups || method.group_size == group_size))
+    }
+
     pub(crate) fn new(
         graph: &Graph,
         machine: &Machine,
@@ -98,10 +106,14 @@ impl Outcome {
                 });
             }
         }
+        let occupied = ledger.get(Account::Compute) + ledger.get(Account::ExposedCommunication);
         Self {
             time,
             compute_s: seconds(Account::Compute),
             exposed_communication_s: seconds(Account::ExposedCommunication),
+            idle_s: (u128::from(time.0) * u128::from(graph.devices) - occupied) as f64
+                / f64::from(graph.devices)
+                / Picos::PER_SECOND,
             ops: graph.ops.ids().map(op_times).collect(),
             methods,
             bytes_sent,

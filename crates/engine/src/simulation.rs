@@ -114,7 +114,7 @@ impl<'a> Simulation<'a> {
                 next_report = self.events + REPORT_EVERY;
                 let share = self.ledger.get(Account::Steps) as f64
                     / *expected_steps.get_or_insert_with(|| self.expected_steps());
-                if !observer.progress(share.min(1.0), self.now) {
+                if !observer.progress(share.min(1.0), self.now, None) {
                     return Err(Failure::Cancelled);
                 }
             }

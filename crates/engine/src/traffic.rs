@@ -63,7 +63,7 @@ pub fn simulate_traffic(
         network.advance(now, &mut delivered);
         done += delivered.len();
         delivered.drain(..).for_each(|id| finishes[id.index()] = now);
-        if instant % 256 == 255 && !observer.progress(done as f64 / flows.len() as f64, now) {
+        if instant % 256 == 255 && !observer.progress(done as f64 / flows.len() as f64, now, None) {
             return Err(Failure::Cancelled);
         }
     }

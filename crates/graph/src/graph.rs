@@ -9,9 +9,12 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
-use windtunnel_base::{Diagnostic, Id, IdVec, id_type};
+use windtunnel_base::{Diagnostic, Id, IdVec, Result, id_type};
 
-use crate::{Groups, GroupsId, Op, OpId, Pairs, PairsId, RankRange, Work, WorkId};
+use crate::{
+    Axis, CollectiveKind, Groups, GroupsId, NumberType, Op, OpId, OpKind, Pairs, PairsId, RankRange, Work, WorkId,
+    verify,
+};
 
 id_type! {
     /// Index of a [`Block`] within its graph.
@@ -141,6 +144,42 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// A verified graph of one collective over all of `devices`. In a permute, each sends to the next.
+    pub fn of_collective(kind: CollectiveKind, bytes: u64, devices: u32) -> Result<Self> {
+        let mut graph = Self { file: kind.name().into(), devices, ..Self::default() };
+        let next = Pairs::Shift { axis: Axis { size: devices, stride: 1 }, by: 1, wrap: true };
+        let kind = match kind {
+            CollectiveKind::Permute => OpKind::Permute { pairs: graph.pairs.intern(next), bytes },
+            _ => OpKind::Collective {
+                kind,
+                groups: graph.groups.intern(Groups::all(devices)),
+                bytes,
+                number: NumberType::F32,
+            },
+        };
+        let name = graph.add_text(kind.name());
+        let ops = vec![graph.ops.push(Op::new(name, kind))];
+        let entry = graph.blocks.push(Block { function: None, ops });
+        graph.programs.push(Program {
+            name: "main".into(),
+            ranks: vec![RankRange::all(devices)],
+            entry,
+            resident_bytes: 0,
+        });
+        verify(&graph).map(|()| graph)
+    }
+
+    /// Removes those of `candidates` that no operation names.
+    pub fn drop_unused_caveats(&mut self, candidates: &[CaveatId]) {
+        let named: IndexSet<CaveatId, FxBuildHasher> = self.ops.values().filter_map(|op| op.caveat).collect();
+        let old = std::mem::take(&mut self.caveats);
+        let keep = |(id, caveat): (CaveatId, &Caveat)| {
+            (named.contains(&id) || !candidates.contains(&id)).then(|| self.caveats.push(caveat.clone()))
+        };
+        let new_ids: IdVec<CaveatId, _> = old.iter().map(keep).collect();
+        self.ops.values_mut().for_each(|op| op.caveat = op.caveat.and_then(|id| new_ids[id]));
+    }
+
     /// Stores `text` without an allocation of its own. Readers keep the total under 4 GiB.
     pub fn add_text(&mut self, text: &str) -> Symbol {
         let start = self.text.len() as u32;

@@ -82,6 +82,7 @@ struct Queue {
 pub(crate) struct Meetings {
     pub all: Slab<MeetingId, Meeting>,
     pub transfers: Slab<TransferId, (MeetingId, EdgeId)>,
+    pub delivered: Vec<(MeetingId, EdgeId)>,
     queues: FxHashMap<(PartyId, i128), Queue>,
     opened: u64,
     /// Nodes that may be able to fire or finish.
@@ -173,13 +174,20 @@ impl<'a> Runtime<'a> {
         (0..self.meetings.all[id].seats.len() as u32).for_each(|seat| self.settle_seat(id, seat));
     }
 
+    /// Frees the connection at once, and leaves the rest until all of the instant's deliveries are in.
+    /// Otherwise a new message could follow one that has been delivered but not yet reported.
     pub fn finish_transfer(&mut self, transfer: TransferId) {
-        let (id, edge_id) = self.meetings.transfers.remove(transfer);
+        let (id, edge) = self.meetings.transfers.remove(transfer);
+        let connection = self.script(id).expect("transfers come from scripts").graph.edges[edge].connection;
+        self.meetings.all[id].edges[connection].latest.take_if(|latest| *latest == transfer);
+        self.meetings.delivered.push((id, edge));
+    }
+
+    pub(crate) fn receive(&mut self, id: MeetingId, edge_id: EdgeId) {
         let script = self.script(id).expect("transfers come from scripts");
         let (meeting, edge) = (&mut self.meetings.all[id], &script.graph.edges[edge_id]);
         let [sender, receiver] = [edge.from, edge.to].map(|node| script.graph.nodes[node].member);
         meeting.edges[edge_id].delivered += 1;
-        meeting.edges[edge.connection].latest.take_if(|latest| *latest == transfer);
         meeting.nodes[edge.to].unreceived -= 1;
         meeting.seats[sender as usize].undelivered -= 1;
         self.meetings.due.push(edge.to);

@@ -122,7 +122,9 @@ impl<'a> Runtime<'a> {
     /// depend on the order in which completions were reported.
     pub fn take_actions(&mut self, actions: &mut Vec<Action>) -> Result<(), Fault> {
         loop {
-            if let Some(task) = self.finished.pop() {
+            if let Some((meeting, edge)) = self.meetings.delivered.pop() {
+                self.receive(meeting, edge);
+            } else if let Some(task) = self.finished.pop() {
                 self.retire(task);
             } else if let Some(class) = self.unblocked.pop() {
                 self.run_device(class)?;

@@ -111,6 +111,7 @@ pub fn lower(
                     fabric.eager_limit.is_some_and(|limit| call.bytes <= limit)
                 }
             }
+            false if candidates.is_own(decision.candidate) => true,
             false => {
                 lowering == Lowering::Messages && devices.len() > 1 && !phases.iter().any(|phase| phase.in_network)
             }
@@ -120,8 +121,7 @@ pub fn lower(
         used[routed].1 |= !by_messages;
         let cut = (routed, decision.pieces, decision.tree_chunks);
         if by_messages && !cuts.contains(&cut) {
-            let graph = MessageGraph::new(&candidates.schedule(decision.candidate)?, &decision)?;
-            graphs.push(WiredGraph::new(graph, site, selector)?);
+            graphs.push(WiredGraph::new(candidates.message_graph(&decision)?, site, selector)?);
             cuts.push(cut);
         }
         let graph = cuts.iter().position(|known| *known == cut).filter(|_| by_messages);

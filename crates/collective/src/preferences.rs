@@ -1,0 +1,99 @@
+//! What the user asked of the communication library.
+
+use std::sync::Arc;
+
+use windtunnel_base::{Diagnostic, Result, did_you_mean};
+use windtunnel_graph::CollectiveKind;
+use windtunnel_machine::Protocol;
+
+use crate::{Choice, OwnAlgorithm};
+
+pub(crate) const MAX_CHUNKS: u32 = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Wish {
+    Best,
+    BuiltIn(Choice),
+    Own(Arc<OwnAlgorithm>),
+}
+
+/// Whatever is left open is chosen as the machine's library would.
+#[derive(Clone, Debug, Default)]
+pub struct Preferences {
+    /// A wish without a kind holds for every kind that it supports. Later wishes win.
+    wishes: Vec<(Option<CollectiveKind>, Wish)>,
+    pub protocol: Option<Protocol>,
+    pub(crate) chunks: Option<u32>,
+}
+
+pub fn parse_kind(name: &str) -> Result<CollectiveKind> {
+    CollectiveKind::from_name(name.trim()).ok_or_else(|| {
+        let help = did_you_mean(name, CollectiveKind::ALL.map(CollectiveKind::name));
+        Diagnostic::new(format!("`{name}` is no kind of collective")).with_help(help)
+    })
+}
+
+pub fn parse_protocol(name: &str) -> Result<Protocol> {
+    let choices = [Protocol::Simple, Protocol::Ll128, Protocol::Ll];
+    choices.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+        Diagnostic::new(format!("there is no protocol `{name}`"))
+            .with_help(did_you_mean(name, choices.map(Protocol::name)))
+    })
+}
+
+impl Preferences {
+    /// Takes the name of a built-in algorithm, or `best`.
+    pub fn add_algorithm(&mut self, kind: Option<CollectiveKind>, name: &str) -> Result<()> {
+        let wish =
+            if name.trim().eq_ignore_ascii_case("best") { Wish::Best } else { Wish::BuiltIn(Choice::parse(name)?) };
+        if let (Some(kind), Wish::BuiltIn(choice)) = (kind, &wish) {
+            choice.require(kind)?;
+        }
+        self.wishes.push((kind, wish));
+        Ok(())
+    }
+
+    pub fn add_own(&mut self, algorithm: OwnAlgorithm) {
+        self.wishes.push((Some(algorithm.kind), Wish::Own(Arc::new(algorithm))));
+    }
+
+    pub fn set_chunks(&mut self, chunks: u32) -> Result<()> {
+        if !(1..=MAX_CHUNKS).contains(&chunks) {
+            return Err(Diagnostic::new(format!("the number of chunks must lie between 1 and {MAX_CHUNKS}")));
+        }
+        self.chunks = Some(chunks);
+        Ok(())
+    }
+
+    pub(crate) fn wish_for(&self, kind: CollectiveKind, ranks: u32, bytes: u64) -> Option<&Wish> {
+        let holds = |wish: &Wish| match wish {
+            Wish::Best => true,
+            Wish::BuiltIn(choice) => choice.supports(kind),
+            Wish::Own(own) => own.ranks == ranks && own.sizes.contains(&bytes),
+        };
+        let latest_for = |wanted| self.wishes.iter().rfind(|(own, wish)| *own == wanted && holds(wish));
+        latest_for(Some(kind)).or_else(|| latest_for(None)).map(|(_, wish)| wish)
+    }
+
+    /// A phrase for each wish that none of `calls`, given as (kind, ranks, bytes), would follow.
+    pub fn unused(&self, calls: &[(CollectiveKind, u32, u64)]) -> Vec<String> {
+        let follows = |&(kind, ranks, bytes): &_, wish| {
+            self.wish_for(kind, ranks, bytes).is_some_and(|used| std::ptr::eq(used, wish))
+        };
+        let describe = |(kind, wish): &(Option<CollectiveKind>, Wish)| {
+            let purpose = kind.map_or(String::new(), |kind| format!(" for {}", kind.name()));
+            match wish {
+                Wish::Best => format!("algorithm `best`{purpose}"),
+                Wish::BuiltIn(choice) => format!("algorithm `{choice}`{purpose}"),
+                Wish::Own(own) if own.sizes == (0..=u64::MAX) => {
+                    format!("algorithm `{}`{purpose} on {} ranks", own.name, own.ranks)
+                }
+                Wish::Own(own) => {
+                    let (name, ranks, least, most) = (&own.name, own.ranks, own.sizes.start(), own.sizes.end());
+                    format!("algorithm `{name}`{purpose} on {ranks} ranks and {least} to {most} bytes")
+                }
+            }
+        };
+        self.wishes.iter().filter(|(_, wish)| !calls.iter().any(|call| follows(call, wish))).map(describe).collect()
+    }
+}

@@ -1,0 +1,116 @@
+//! The `windtunnel` command.
+
+mod arguments;
+mod comparison;
+mod plot;
+mod progress;
+mod summary;
+mod table;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command, load_machine};
+use clap::Parser;
+use serde::Serialize;
+use serde_json::json;
+use windtunnel::{Error, ErrorKind, Machine};
+use windtunnel_base::printable;
+
+/// Why the command ends without a result.
+struct Failure {
+    status: u8,
+    message: String,
+}
+
+impl Failure {
+    fn input(message: impl Into<String>) -> Self {
+        Self { status: 2, message: message.into() }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { status: if error.kind() == ErrorKind::Stuck { 3 } else { 2 }, message: error.to_string() }
+    }
+}
+
+fn write_file(path: &Path, content: &str) -> Result<(), Failure> {
+    let failed =
+        |error| Failure { status: 1, message: printable(&format!("cannot write {}: {error}", path.display())) };
+    windtunnel_base::files::write_atomically(path, content.as_bytes()).map_err(failed)
+}
+
+fn render<T: Serialize>(as_json: bool, result: &T, summarise: impl FnOnce(&T) -> String) -> String {
+    if as_json {
+        serde_json::to_string_pretty(result).expect("results have text keys") + "\n"
+    } else {
+        summarise(result)
+    }
+}
+
+fn execute(Arguments { command, json }: Arguments, progress: &progress::Display) -> Result<String, Failure> {
+    Ok(match command {
+        Command::Run { workload, machine, algorithm, simulation, top } => {
+            let machine = machine.load()?;
+            let options =
+                algorithm.iter().try_fold(simulation.options()?, |options, choice| options.algorithm(choice))?;
+            let result = windtunnel::run(&workload.load()?, &machine, &progress.attach(options))?;
+            render(json, &result, |result| summary::run(result, top.into()))
+        }
+        Command::Inspect { workload } => render(json, &workload.load()?.inspect(), summary::inspection),
+        Command::Collective(flags) => comparison::execute(&flags, json, progress)?,
+        Command::Traffic { flows, devices, machine, network } => {
+            let result = windtunnel::traffic(flows, devices, &machine.load()?, &progress.attach(network.options()?))?;
+            render(json, &result, summary::traffic)
+        }
+        Command::Machines { name: None, .. } => {
+            let presets = Machine::presets().map(|name| Machine::load(name, &[])).collect::<Result<Vec<_>, _>>()?;
+            let entry = |preset: &Machine| json!({"name": preset.name(), "description": preset.description(), "uncalibrated": preset.uncalibrated()});
+            render(json, &json!({"presets": presets.iter().map(entry).collect::<Vec<_>>()}), |_| {
+                summary::presets(&presets)
+            })
+        }
+        Command::Machines { name: Some(name), set, devices, svg } => {
+            let machine = load_machine(&name, &set)?;
+            let fabrics = machine.survey(devices)?;
+            if let Some(path) = svg {
+                write_file(&path, &machine.draw(devices)?)?;
+            }
+            render(json, &json!({"name": name, "machine": machine, "fabrics": fabrics}), |_| {
+                summary::machine(&machine, &fabrics)
+            })
+        }
+        Command::Convert { workload, to: _, output } => {
+            write_file(&output, &workload.load()?.to_text())?;
+            let output = output.display().to_string();
+            render(json, &json!({"output": output}), |_| format!("Wrote {}\n", printable(&output)))
+        }
+    })
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let progress = progress::Display::start();
+    let outcome = execute(arguments, &progress);
+    progress.finish();
+    let printed = outcome.and_then(|text| {
+        let mut out = std::io::stdout().lock();
+        match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+            // A reader such as `head` may leave once it has seen enough.
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(Failure { status: 1, message: format!("cannot write the result: {error}") })
+            }
+            _ => Ok(()),
+        }
+    });
+    printed.map_or_else(
+        |Failure { status, message }| {
+            // With standard error closed there is nobody left to tell.
+            let _ = writeln!(std::io::stderr(), "error: {message}");
+            ExitCode::from(status)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

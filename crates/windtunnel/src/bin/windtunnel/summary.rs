@@ -1,0 +1,240 @@
+//! Results as short text.
+
+use windtunnel::{CollectiveRun, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun, Warning};
+use windtunnel_base::printable;
+use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
+
+use crate::table::{shorten, table, wrap};
+
+/// Rows of a list that may be as long as the workload.
+const LISTED: usize = 8;
+
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+pub(crate) use row;
+
+pub fn percent(part: f64, whole: f64) -> String {
+    format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
+}
+
+fn times(count: f64) -> String {
+    if count.fract() == 0.0 && count < 1e15 {
+        format!("{}x", show_count(count as u64, ""))
+    } else {
+        format!("{}x", show_si(count, "").trim())
+    }
+}
+
+fn and_more(count: usize, listed: usize) -> String {
+    if count > listed { format!("  and {} more; --json lists them\n", count - listed) } else { String::new() }
+}
+
+fn heading(file: &str, picked: Option<&String>, rest: &str) -> String {
+    let picked = picked.map_or(String::new(), |reason| wrap("", &format!("Picked from the folder: {reason}")));
+    format!("{}{rest}\n{picked}\n", printable(file))
+}
+
+pub fn warnings(warnings: &[Warning]) -> String {
+    let line = |warning: &Warning| {
+        let share = warning.time_share.map(|share| format!("{} of the time", percent(share, 1.0)));
+        let details: Vec<String> = share.into_iter().chain(warning.location.clone()).collect();
+        let details = if details.is_empty() { String::new() } else { format!(" ({})", details.join(", ")) };
+        wrap("  ", &format!("{}: {}{details}", warning.code, warning.message))
+    };
+    let mut sorted: Vec<_> = warnings.iter().collect();
+    // What affects everything stays first; the rest go by their share of the time.
+    sorted.sort_by(|a, b| b.time_share.unwrap_or(2.0).total_cmp(&a.time_share.unwrap_or(2.0)));
+    let lines: String = sorted.into_iter().take(LISTED).map(line).collect();
+    if warnings.is_empty() { String::new() } else { format!("\nWarnings\n{lines}{}", and_more(warnings.len(), LISTED)) }
+}
+
+pub fn method(method: &Method) -> String {
+    let chunks = (method.chunks > 1).then(|| format!("{} chunks", method.chunks));
+    [method.algorithm.clone()].into_iter().chain(method.protocol.clone()).chain(chunks).collect::<Vec<_>>().join(", ")
+}
+
+fn origin(operation: &OperationTime, width: usize) -> String {
+    let place =
+        operation.location.as_ref().map(|place| shorten(place.rsplit(['/', '\\']).next().unwrap_or(place), width / 2));
+    let place = place.map_or(String::new(), |place| format!(" ({place})"));
+    shorten(operation.source.as_ref().unwrap_or(&operation.name), width - place.chars().count()) + &place
+}
+
+pub fn run(run: &Run, top: usize) -> String {
+    let placement = if run.placement == "in order" { String::new() } else { format!(", placement: {}", run.placement) };
+    let devices = show_count(run.devices.into(), "device");
+    let mut out =
+        heading(&run.file, run.picked.as_ref(), &format!(" on {}, {devices}{placement}", printable(&run.machine)));
+    let part = |name: &str, seconds| row![name, show_seconds(seconds), format!("{:>6}", percent(seconds, run.time_s))];
+    let rate = show_si(if run.time_s > 0.0 { run.flops / run.time_s } else { 0.0 }, "FLOP/s");
+    let capacity = show_si(run.memory_capacity_bytes as f64, "B");
+    out += &table(
+        "",
+        "lrl",
+        &[
+            row!["Time", show_seconds(run.time_s)],
+            part("  compute", run.breakdown.compute_s),
+            part("  exposed communication", run.breakdown.exposed_communication_s),
+            part("  idle", run.breakdown.idle_s),
+            row!["FLOP utilisation", percent(run.flop_utilization, 1.0), format!("{rate} on each device")],
+            row![
+                "Peak memory",
+                show_si(run.peak_memory_bytes as f64, "B"),
+                format!("of {capacity}{}", if run.fits { "" } else { ": does not fit" })
+            ],
+        ],
+    );
+    let operations = run.operations.iter().take(top).map(|operation| {
+        row![
+            show_seconds(operation.time_s),
+            percent(operation.time_s, run.time_s),
+            times(operation.count),
+            origin(operation, 72)
+        ]
+    });
+    if operations.len() > 0 {
+        out += &format!("\nCostliest operations\n{}", table("  ", "rrrl", &operations.collect::<Vec<_>>()));
+    }
+    let mut collectives = vec![row!["exposed", "in all", ""]];
+    for collective in run.collectives.iter().take(top) {
+        let operation = &collective.operation;
+        let group = if collective.group_size > 2 || operation.kind.starts_with("all") {
+            format!(" over {}", show_count(collective.group_size.into(), ""))
+        } else {
+            String::new()
+        };
+        let what =
+            format!("{} of {}{group}: {}", operation.kind, show_bytes(collective.bytes), method(&collective.method));
+        collectives.push(row![
+            show_seconds(collective.exposed_s),
+            show_seconds(operation.time_s),
+            times(operation.count),
+            what
+        ]);
+        collectives.push(row!["", "", "", format!("  {}", origin(operation, 68))]);
+    }
+    if collectives.len() > 1 {
+        out += &format!("\nCostliest communication\n{}", table("  ", "rrrl", &collectives));
+    }
+    out + &warnings(&run.warnings)
+}
+
+pub fn inspection(found: &Inspection) -> String {
+    let name =
+        if found.name.is_empty() { String::new() } else { format!("{}, ", printable(&shorten(&found.name, 40))) };
+    let mut out =
+        heading(&found.file, found.picked.as_ref(), &format!(": {name}{}", show_count(found.devices.into(), "device")));
+    out += "On the busiest device, with loops multiplied out\n";
+    out += &table(
+        "  ",
+        "lrl",
+        &[
+            row![
+                "Arithmetic",
+                show_si(found.flops, "FLOP"),
+                format!("{} in matrix products", percent(found.matmul_flops, found.flops))
+            ],
+            row!["Memory traffic", show_si(found.bytes_accessed, "B")],
+            row!["Peak memory", show_si(found.peak_memory_bytes as f64, "B")],
+        ],
+    );
+    if !found.collectives.is_empty() {
+        let rows = found.collectives.iter().take(LISTED).map(|entry| {
+            row![
+                times(entry.count),
+                entry.kind,
+                show_bytes(entry.bytes),
+                format!("over {}", show_count(entry.group_size.into(), ""))
+            ]
+        });
+        out += &format!(
+            "\nCommunication\n{}{}",
+            table("  ", "rlrl", &rows.collect::<Vec<_>>()),
+            and_more(found.collectives.len(), LISTED)
+        );
+    }
+    if !found.loops.is_empty() {
+        let trips = |count: Option<u64>| count.map_or("unknown".into(), |count| show_count(count, "trip"));
+        let rows: Vec<_> = found
+            .loops
+            .iter()
+            .take(LISTED)
+            .map(|entry| row![shorten(&entry.name, 60), trips(entry.trip_count)])
+            .collect();
+        out += &format!("\nLoops\n{}{}", table("  ", "lr", &rows), and_more(found.loops.len(), LISTED));
+    }
+    out + &warnings(&found.warnings)
+}
+
+fn fabric_rows(fabric_bytes: &[(String, u128)]) -> impl Iterator<Item = Vec<String>> + '_ {
+    fabric_bytes
+        .iter()
+        .filter(|entry| entry.1 > 0)
+        .map(|(name, bytes)| row![format!("Sent into {name}"), show_si(*bytes as f64, "B")])
+}
+
+pub fn collective(run: &CollectiveRun, machine: &Machine) -> String {
+    let mut rows = vec![
+        row!["Time", show_seconds(run.time_s)],
+        row!["Algorithm", method(&run.method)],
+        row!["Bus bandwidth", show_si(run.bus_bandwidth, "B/s")],
+    ];
+    rows.extend(fabric_rows(&run.fabric_bytes));
+    let title = format!(
+        "{} of {} on {}, {}",
+        run.kind,
+        show_bytes(run.bytes),
+        machine.name(),
+        show_count(run.devices.into(), "device")
+    );
+    format!("{}\n\n{}{}", printable(&title), table("", "ll", &rows), warnings(&run.warnings))
+}
+
+pub fn traffic(run: &TrafficRun) -> String {
+    let mut flows: Vec<_> = run.flows.iter().collect();
+    flows.sort_by(|a, b| (b.finish_s - b.start_s).total_cmp(&(a.finish_s - a.start_s)));
+    let median = flows[flows.len() / 2];
+    let mut rows = vec![
+        row!["Time", show_seconds(run.time_s)],
+        row!["Median flow", show_seconds(median.finish_s - median.start_s)],
+    ];
+    rows.extend(fabric_rows(&run.fabric_bytes));
+    let slowest = flows.iter().take(LISTED).map(|flow| {
+        row![flow.src, flow.dst, show_bytes(flow.bytes), show_seconds(flow.start_s), show_seconds(flow.finish_s)]
+    });
+    let slowest: Vec<_> = [row!["src", "dst", "bytes", "start", "finish"]].into_iter().chain(slowest).collect();
+    let title = format!("{} on {}", show_count(flows.len() as u64, "flow"), show_count(run.devices.into(), "device"));
+    let (totals, slowest) = (table("", "ll", &rows), table("  ", "rrrrr", &slowest));
+    format!("{title}\n\n{totals}\nLongest flows\n{slowest}{}{}", and_more(flows.len(), LISTED), warnings(&run.warnings))
+}
+
+pub fn presets(presets: &[Machine]) -> String {
+    let rows = presets.iter().map(|preset| {
+        row![preset.name(), if preset.uncalibrated().is_some() { "" } else { "*" }, preset.description()]
+    });
+    table("", "lll", &rows.collect::<Vec<_>>())
+        + "\n* fitted to measurements. `windtunnel machines NAME` prints one in full.\n"
+}
+
+/// A machine file, with the size of its fabrics in a comment.
+pub fn machine(machine: &Machine, fabrics: &[FabricSurvey]) -> String {
+    let mut rows = vec![row!["fabric", "shape", "copies", "devices", "switches", "links", "diameter", "bisection"]];
+    rows.extend(fabrics.iter().map(|fabric| {
+        let counts = [fabric.copies.into(), fabric.devices.into(), fabric.switches, fabric.links]
+            .map(|count| show_count(count, ""));
+        let bisection = format!(
+            "{}{}",
+            if fabric.bisection_is_exact { "" } else { "<= " },
+            show_si(fabric.bisection_bandwidth, "B/s")
+        );
+        let diameter = fabric.diameter.map_or("none".into(), |links| links.to_string());
+        row![fabric.name, fabric.shape, counts[0], counts[1], counts[2], counts[3], diameter, bisection]
+    }));
+    let survey = if fabrics.is_empty() {
+        String::new()
+    } else {
+        format!("\n{}# Counts are for one copy.\n", table("# ", "llrrrrrr", &rows))
+    };
+    machine.to_toml() + &survey
+}

@@ -1,0 +1,44 @@
+//! Predicts how long a distributed ML or HPC program takes on a machine that you describe.
+//!
+//! ```
+//! use windtunnel::{Machine, Options, ReadOptions, Workload};
+//!
+//! let text = "windtunnel-graph devices=64
+//!     program step {
+//!       compute matmul=bf16:8192x8192x8192
+//!       all-reduce bytes=256MiB
+//!     }";
+//! let workload = Workload::parse("step", text, &ReadOptions::default())?;
+//! let fast = Machine::load("dgx-h100", &[])?;
+//! let slow = Machine::load("dgx-h100", &["fabric.scale_out.bandwidth=100Gb/s"])?;
+//! let options = Options::default();
+//! assert!(windtunnel::run(&workload, &fast, &options)?.time_s < windtunnel::run(&workload, &slow, &options)?.time_s);
+//! # Ok::<(), windtunnel::Error>(())
+//! ```
+//!
+//! This crate is the whole public Rust interface; the `windtunnel-*` crates beneath it are internal.
+//! Results serialise to the JSON that the command line prints, in seconds and bytes.
+
+#![warn(missing_docs)]
+
+mod collective;
+mod error;
+mod flow_file;
+mod inspection;
+mod machine;
+mod options;
+mod placement;
+mod run;
+mod traffic;
+mod warning;
+mod workload;
+
+pub use collective::{Collective, CollectiveRun, collective};
+pub use error::{Error, ErrorKind};
+pub use inspection::{CollectiveCount, Inspection, LoopCount};
+pub use machine::{FabricSurvey, Machine};
+pub use options::{Options, Progress};
+pub use run::{Breakdown, CollectiveTime, Method, OperationTime, Run, Stats, run};
+pub use traffic::{FlowTime, TrafficRun, traffic};
+pub use warning::Warning;
+pub use workload::{ReadOptions, Workload};

@@ -1,0 +1,336 @@
+//! Runs a workload on a machine, and says where the time went.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use windtunnel_base::units::show_si;
+use windtunnel_compute::peak_rate;
+use windtunnel_engine::{Lowering, OpTimes, Outcome, simulate};
+use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
+use windtunnel_machine::Device;
+
+use crate::inspection::peak_of_all_devices;
+use crate::machine::serialize_count;
+use crate::{Error, Machine, Options, Warning, Workload};
+
+/// The most operations, and collectives, that a result lists.
+const LISTED: usize = 100;
+
+/// A prediction.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The file that was read.
+    pub file: String,
+    /// Why that file was picked, if a folder was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub picked: Option<String>,
+    /// The preset or file of the machine.
+    pub machine: String,
+    /// The devices that ran it.
+    pub devices: u32,
+    /// How the ranks were placed on them, in words.
+    pub placement: String,
+    /// From the start until the last device has finished.
+    pub time_s: f64,
+    /// Where that time went.
+    pub breakdown: Breakdown,
+    /// FLOPs done by the mean device.
+    #[serde(serialize_with = "serialize_count")]
+    pub flops: f64,
+    /// Their rate, as a share of the device's peak for the kind of arithmetic that most of them are.
+    pub flop_utilization: f64,
+    /// The most memory that any device has in use.
+    pub peak_memory_bytes: u64,
+    /// The memory that a device has.
+    pub memory_capacity_bytes: u64,
+    /// Whether the one is within the other.
+    pub fits: bool,
+    /// Bytes that all devices sent.
+    pub bytes_sent: u128,
+    /// Bytes sent into each fabric, by its name.
+    #[serde(serialize_with = "serialize_pairs")]
+    pub fabric_bytes: Vec<(String, u128)>,
+    /// The 100 costliest kernels, copies and delays. Those from one place in the source count as one.
+    pub operations: Vec<OperationTime>,
+    /// The 100 costliest collectives, sends and receives, by their exposed time; likewise merged.
+    pub collectives: Vec<CollectiveTime>,
+    /// What the prediction rests on.
+    pub warnings: Vec<Warning>,
+    /// What it took to compute.
+    pub stats: Stats,
+}
+
+/// Means over the devices, which add up to the run's time.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Breakdown {
+    /// A kernel or a copy was running.
+    pub compute_s: f64,
+    /// Nothing was, while the device's data was on the network.
+    pub exposed_communication_s: f64,
+    /// The rest: waiting for other devices to arrive, delays, or having finished.
+    pub idle_s: f64,
+}
+
+/// The time of an operation, as a mean over all devices.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct OperationTime {
+    /// Its name in the workload.
+    pub name: String,
+    /// Such as `compute` or `all-reduce`.
+    pub kind: String,
+    /// Its name in the user's own code, where known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// `file:line` in the user's own code, where known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// How often it ran.
+    #[serde(serialize_with = "serialize_count")]
+    pub count: f64,
+    /// For how long it was under way, in all.
+    pub time_s: f64,
+}
+
+/// The time of an operation that communicates.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct CollectiveTime {
+    /// Its name, count and time.
+    #[serde(flatten)]
+    pub operation: OperationTime,
+    /// The part of its time that no compute hid.
+    pub exposed_s: f64,
+    /// The whole buffer, as in nccl-tests.
+    pub bytes: u64,
+    /// Members of a group; 2 for pairs.
+    pub group_size: u32,
+    /// How it was carried out.
+    #[serde(flatten)]
+    pub method: Method,
+}
+
+/// How the library carried out a collective.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Method {
+    /// The algorithm that ran.
+    pub algorithm: String,
+    /// Its protocol, if the machine has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<String>,
+    /// The pieces in which the buffer went through it.
+    pub chunks: u32,
+}
+
+/// The work of the simulation itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Completions of kernels, delays and messages that were simulated.
+    pub events: u64,
+    /// Data packets times the links that they crossed; 0 on a network that has no packets.
+    pub packet_hops: u64,
+    /// Devices that were simulated, each standing for its like.
+    pub device_classes: u32,
+    /// Iterations of steady loops that were skipped.
+    pub skipped_iterations: u64,
+}
+
+pub(crate) fn serialize_pairs<S: serde::Serializer>(
+    pairs: &[(String, u128)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, bytes)| (name, bytes)))
+}
+
+/// Predicts how long `workload` takes on `machine`.
+pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<Run, Error> {
+    let (graph, machine) = (&workload.graph, &machine.0);
+    let outcome = simulate(graph, machine, &options.settings, &mut options.observer()).map_err(Error::failure)?;
+    let (time_s, peak_memory_bytes) = (outcome.time.seconds(), peak_of_all_devices(graph));
+    let arithmetic = Arithmetic::of(graph, &outcome);
+    let mut warnings = caveat_warnings(graph, &outcome);
+    if peak_memory_bytes > machine.device.memory {
+        let [peak, capacity] = [peak_memory_bytes, machine.device.memory].map(|bytes| show_si(bytes as f64, "B"));
+        warnings.push(Warning::new(
+            "does-not-fit",
+            format!("A device needs {peak} of memory but has {capacity}; the time is as if it fitted."),
+        ));
+    }
+    warnings.extend(arithmetic.missing_rates(&machine.device));
+    warnings.extend(Warning::of_machine(machine).into_iter().chain(Warning::of_network(options.settings.network)));
+    warnings.extend(setting_warnings(options, &outcome));
+    let (operations, collectives) = costliest(graph, &outcome);
+    let (compute_s, exposed_communication_s) = (outcome.compute_s, outcome.exposed_communication_s);
+    Ok(Run {
+        file: graph.file.clone(),
+        picked: workload.picked.clone(),
+        machine: machine.name.clone(),
+        devices: graph.devices,
+        time_s,
+        breakdown: Breakdown { compute_s, exposed_communication_s, idle_s: outcome.idle_s },
+        flops: arithmetic.total(),
+        flop_utilization: if time_s > 0.0 {
+            arithmetic.total() / time_s / arithmetic.peak(&machine.device)
+        } else {
+            0.0
+        },
+        peak_memory_bytes,
+        memory_capacity_bytes: machine.device.memory,
+        fits: peak_memory_bytes <= machine.device.memory,
+        bytes_sent: outcome.bytes_sent,
+        fabric_bytes: machine.fabrics.iter().map(|fabric| fabric.name.clone()).zip(outcome.fabric_bytes).collect(),
+        operations,
+        collectives,
+        warnings,
+        stats: Stats {
+            events: outcome.events,
+            packet_hops: 0,
+            device_classes: outcome.device_classes as u32,
+            skipped_iterations: outcome.skipped_iterations,
+        },
+        placement: outcome.placement,
+    })
+}
+
+/// The mean device's FLOPs, by their type and by whether they are in matrix products.
+struct Arithmetic(IndexMap<(NumberType, bool), f64>);
+
+impl Arithmetic {
+    fn of(graph: &Graph, outcome: &Outcome) -> Self {
+        let mut sums = IndexMap::new();
+        for (op, times) in graph.ops.values().zip(outcome.ops.values()).filter(|(_, times)| times.runs > 0.0) {
+            let OpKind::Compute(work) = op.kind else { continue };
+            let matrix = graph.works[work].matmuls.iter().map(|matmul| ((matmul.number, true), matmul.flops));
+            for (key, flops) in
+                matrix.chain(graph.works[work].vector_flops.iter().map(|&(number, flops)| ((number, false), flops)))
+            {
+                *sums.entry(key).or_default() += times.runs * flops as f64;
+            }
+        }
+        Self(sums)
+    }
+
+    fn total(&self) -> f64 {
+        self.0.values().fold(0.0, |sum, flops| sum + flops)
+    }
+
+    fn peak(&self, device: &Device) -> f64 {
+        let commonest = self.0.iter().max_by(|a, b| a.1.total_cmp(b.1));
+        commonest.map_or(1.0, |(&(number, is_matrix), _)| {
+            device.vector_flops.filter(|_| !is_matrix).unwrap_or(peak_rate(device, number).0)
+        })
+    }
+
+    /// Counters and indices are too few to matter, so only a noticeable share is reported.
+    fn missing_rates<'a>(&'a self, device: &'a Device) -> impl Iterator<Item = Warning> + 'a {
+        let noticeable = self.0.iter().filter(|(_, flops)| **flops > 0.01 * self.total());
+        noticeable.filter(|((number, _), _)| !peak_rate(device, *number).1).map(|((number, _), _)| {
+            let name = number.name();
+            Warning::new(
+                "unknown-rate",
+                format!("The device has no rate for {name}, which runs as a narrower type. Set device.flops.{name}."),
+            )
+        })
+    }
+}
+
+fn caveat_warnings(graph: &Graph, outcome: &Outcome) -> Vec<Warning> {
+    let mut marked: IndexMap<CaveatId, Vec<OpId>> = IndexMap::new();
+    graph
+        .ops
+        .iter()
+        .for_each(|(id, op)| op.caveat.into_iter().for_each(|caveat| marked.entry(caveat).or_default().push(id)));
+    let share = |ops: &Vec<OpId>| {
+        let inside = graph.ops_under(ops.iter().flat_map(|&op| graph.ops[op].kind.blocks().map(|(block, _)| block)));
+        let all: std::collections::BTreeSet<OpId> = ops.iter().copied().chain(inside).collect();
+        let seconds = all.into_iter().fold(0.0, |sum, op| sum + outcome.ops[op].charged_s);
+        if seconds > 0.0 { (seconds / outcome.time.seconds()).min(1.0) } else { 0.0 }
+    };
+    graph
+        .caveats
+        .iter()
+        .map(|(id, caveat)| Warning { time_share: marked.get(&id).map(share), ..Warning::of_caveat(graph, caveat) })
+        .collect()
+}
+
+fn setting_warnings(options: &Options, outcome: &Outcome) -> Vec<Warning> {
+    let calls: Vec<_> =
+        outcome.methods.iter().map(|method| (method.call.kind, method.group_size, method.call.bytes)).collect();
+    let preferences = &options.settings.preferences;
+    let mut unused = preferences.unused(&calls);
+    let is_unused = |protocol: &&str| {
+        *protocol != "simple" && outcome.methods.iter().all(|method| method.protocol != Some(protocol))
+    };
+    unused.extend(
+        preferences.protocol.map(|protocol| protocol.name()).filter(is_unused).map(|name| format!("protocol `{name}`")),
+    );
+    let mut warnings: Vec<_> =
+        unused.iter().map(|what| Warning::new("ignored-setting", format!("No collective here uses {what}."))).collect();
+    if options.settings.lowering == Lowering::Messages && outcome.methods.iter().any(|method| method.in_network) {
+        warnings.push(Warning::new("ignored-setting", "In-network collectives run in phases, whatever the lowering."));
+    }
+    warnings
+}
+
+fn costliest(graph: &Graph, outcome: &Outcome) -> (Vec<OperationTime>, Vec<CollectiveTime>) {
+    let group_size =
+        |kind: &OpKind| if let OpKind::Collective { groups, .. } = kind { graph.groups[*groups].size() } else { 2 };
+    let mut merged: IndexMap<_, (OpId, OpTimes)> = IndexMap::new();
+    for ((id, op), times) in graph.ops.iter().zip(outcome.ops.values()).filter(|(_, times)| times.runs > 0.0) {
+        let source = op.source.map(|source| graph.sources[source]).unwrap_or_default();
+        let name = Some(graph.text(source.name)).filter(|name| !name.is_empty()).unwrap_or(graph.op_name(id));
+        let key = (
+            name,
+            graph.text(source.file),
+            source.line,
+            op.kind.name(),
+            op.kind.communicated_bytes(),
+            group_size(&op.kind),
+        );
+        let sum = &mut merged.entry(key).or_insert((id, OpTimes::default())).1;
+        *sum = OpTimes {
+            runs: sum.runs + times.runs,
+            busy_s: sum.busy_s + times.busy_s,
+            charged_s: sum.charged_s + times.charged_s,
+        };
+    }
+    let (mut communicating, mut local): (Vec<_>, Vec<_>) =
+        merged.into_values().partition(|(id, _)| graph.ops[*id].kind.communicated_bytes().is_some());
+    local.sort_by(|a, b| b.1.busy_s.total_cmp(&a.1.busy_s));
+    communicating.sort_by(|a, b| b.1.charged_s.total_cmp(&a.1.charged_s).then(b.1.busy_s.total_cmp(&a.1.busy_s)));
+    let operation = |&(id, times): &(OpId, OpTimes)| {
+        let source = graph.ops[id].source.map(|source| graph.sources[source]).unwrap_or_default();
+        let known = |symbol| Some(graph.text(symbol)).filter(|text| !text.is_empty());
+        let location = known(source.file)
+            .map(|file| if source.line > 0 { format!("{file}:{}", source.line) } else { file.into() });
+        let (name, kind) = (graph.op_name(id).into(), graph.ops[id].kind.name().into());
+        OperationTime {
+            name,
+            kind,
+            source: known(source.name).map(String::from),
+            location,
+            count: times.runs,
+            time_s: times.busy_s,
+        }
+    };
+    let collective = |entry: &(OpId, OpTimes)| {
+        let kind = &graph.ops[entry.0].kind;
+        let method = outcome.method_of(kind, group_size(kind)).map(|method| Method {
+            algorithm: method.algorithm.clone(),
+            protocol: method.protocol.map(String::from),
+            chunks: method.chunks,
+        });
+        let (exposed_s, bytes) = (entry.1.charged_s, kind.communicated_bytes().unwrap_or(0));
+        CollectiveTime {
+            operation: operation(entry),
+            exposed_s,
+            bytes,
+            group_size: group_size(kind),
+            method: method.unwrap_or_default(),
+        }
+    };
+    (local.iter().take(LISTED).map(operation).collect(), communicating.iter().take(LISTED).map(collective).collect())
+}

@@ -1,0 +1,98 @@
+//! Times bare flows on a machine.
+
+use std::path::Path;
+
+use serde::Serialize;
+use windtunnel_base::Diagnostic;
+use windtunnel_base::files::read_text;
+use windtunnel_base::units::show_count;
+use windtunnel_engine::simulate_traffic;
+
+use crate::run::serialize_pairs;
+use crate::{Error, Machine, Options, Stats, Warning, flow_file};
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// The prediction for a set of flows.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TrafficRun {
+    /// The devices that the machine was built for.
+    pub devices: u32,
+    /// When the last flow has arrived.
+    pub time_s: f64,
+    /// In the file's order.
+    pub flows: Vec<FlowTime>,
+    /// Bytes sent into each fabric, by its name.
+    #[serde(serialize_with = "serialize_pairs")]
+    pub fabric_bytes: Vec<(String, u128)>,
+    /// What the prediction rests on.
+    pub warnings: Vec<Warning>,
+    /// What it took to compute.
+    pub stats: Stats,
+}
+
+/// One flow, and when it ended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FlowTime {
+    /// The sending device.
+    pub src: u32,
+    /// The receiving device.
+    pub dst: u32,
+    /// Its size.
+    pub bytes: u64,
+    /// When it was sent.
+    pub start_s: f64,
+    /// When its last byte arrived.
+    pub finish_s: f64,
+}
+
+/// Predicts when the flows of a CSV file with the columns `src,dst,bytes,start_s` arrive.
+///
+/// The machine is built for `devices`, or for as many as the file names. Of the options, the network
+/// and the progress callback apply.
+pub fn traffic(
+    flows: impl AsRef<Path>,
+    devices: Option<u32>,
+    machine: &Machine,
+    options: &Options,
+) -> Result<TrafficRun, Error> {
+    let (name, machine, network) = (flows.as_ref().display().to_string(), &machine.0, options.settings.network);
+    let file = read_text(flows.as_ref(), MAX_FILE_BYTES)
+        .and_then(|text| flow_file::read(&name, &text))
+        .map_err(Error::input)?;
+    let named = file.flows.iter().map(|flow| flow.source.max(flow.destination) + 1).max().unwrap_or(1);
+    let devices = devices.unwrap_or(named);
+    if devices < named {
+        return Err(Error::input(
+            Diagnostic::new(format!("it names device {}, but there are {devices} devices", named - 1)).in_file(&name),
+        ));
+    }
+    let outcome =
+        simulate_traffic(&file.flows, devices, machine, network, &mut options.observer()).map_err(Error::failure)?;
+    let mut warnings: Vec<_> = file
+        .ignored
+        .iter()
+        .map(|column| Warning::new("ignored-setting", format!("The column `{column}` is not used.")))
+        .collect();
+    let local = file.flows.iter().filter(|flow| flow.source == flow.destination).count();
+    let free = || format!("Flows from a device to itself take no time; there are {}.", show_count(local as u64, ""));
+    warnings.extend((local > 0).then(|| Warning::new("local-flow", free())));
+    warnings.extend(Warning::of_machine(machine).into_iter().chain(Warning::of_network(network)));
+    let times = file.flows.iter().zip(&outcome.finishes).map(|(flow, finish)| FlowTime {
+        src: flow.source,
+        dst: flow.destination,
+        bytes: flow.bytes,
+        start_s: flow.start.seconds(),
+        finish_s: finish.seconds(),
+    });
+    Ok(TrafficRun {
+        devices,
+        time_s: outcome.finishes.iter().max().map_or(0.0, |last| last.seconds()),
+        flows: times.collect(),
+        fabric_bytes: machine.fabrics.iter().map(|fabric| fabric.name.clone()).zip(outcome.fabric_bytes).collect(),
+        warnings,
+        stats: Stats { events: file.flows.len() as u64, device_classes: devices, ..Stats::default() },
+    })
+}
