@@ -5,9 +5,11 @@
 
 mod cluster;
 mod description;
+mod drawing;
 mod fabric;
 mod file;
 mod presets;
+mod survey;
 mod topology;
 
 pub use cluster::{Cluster, Link, Route};
@@ -15,3 +17,4 @@ pub use description::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts,
 pub use fabric::GridView;
 pub use file::{Resolved, load};
 pub use presets::{PRESETS, Preset};
+pub use survey::Survey;

@@ -105,6 +105,29 @@ impl Blueprint {
         }
     }
 
+    /// A small number of ports at which all parts of the topology appear.
+    pub fn showcase_ports(&self, nics_per_node: u32) -> u64 {
+        match &self.kind {
+            Kind::Switch | Kind::Grid { axes: 1, .. } => 8,
+            Kind::Tree(plan) => {
+                let (radix, rails) = (u64::from(plan.radix), u64::from(nics_per_node));
+                match (plan.tiers.unwrap_or(2), plan.rails) {
+                    (1, Rails::Only) => radix * rails,
+                    (1, _) => radix,
+                    (2, Rails::Optimised) => radix * rails,
+                    (tiers, Rails::Only) => (2 * radix * rails).saturating_mul((radix / 2).saturating_pow(tiers - 2)),
+                    (tiers, _) => (2 * radix).saturating_mul((radix / 2).saturating_pow(tiers - 2)),
+                }
+            }
+            Kind::Grid { axes, wiring, .. } => 4u64.pow(*axes) << u32::from(*wiring == Wiring::Twisted),
+            Kind::Dragonfly { plan, .. } => {
+                let routers = u64::from(plan.routers_per_group);
+                routers * (routers * u64::from(plan.global_links) + 1).min(9)
+            }
+            Kind::Custom(plan) => plan.devices.into(),
+        }
+    }
+
     /// Whether devices reach it through NICs.
     pub fn is_switched(&self) -> bool {
         matches!(self.kind, Kind::Switch | Kind::Tree(_) | Kind::Dragonfly { .. })

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use windtunnel_base::Picos;
 
-use super::{Loads, Topology};
+use super::{Form, Loads, Topology};
 
 /// Each device that is a destination keeps a distance for every node.
 pub const MAX_NODES: usize = 1 << 14;
@@ -35,7 +35,7 @@ pub struct Custom {
     bandwidth: f64,
     latency: Picos,
     /// For each node, its neighbours and the links that lead to them.
-    neighbours: Vec<Vec<(u32, u32)>>,
+    pub neighbours: Vec<Vec<(u32, u32)>>,
     distances: Vec<OnceLock<Vec<u32>>>,
 }
 
@@ -86,6 +86,10 @@ impl Custom {
 }
 
 impl Topology for Custom {
+    fn form(&self) -> Form<'_> {
+        Form::Custom(self)
+    }
+
     fn links(&self) -> u64 {
         2 * self.plan.cables.len() as u64
     }

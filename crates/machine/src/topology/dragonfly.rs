@@ -3,7 +3,7 @@
 
 use windtunnel_base::{Diagnostic, Picos, Result};
 
-use super::{Crowd, Loads, Topology, flow_hash, total, walk_pairs};
+use super::{Crowd, Form, Loads, Topology, flow_hash, total, walk_pairs};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -54,6 +54,15 @@ impl Dragonfly {
         (router, router * self.links_per_router() + routers_per_group + port % global_links)
     }
 
+    /// The routers at the far ends of a router's global links.
+    pub fn global_peers(&self, router: u32) -> impl Iterator<Item = u32> {
+        let Plan { routers_per_group, global_links, .. } = self.plan;
+        let (group, first, others) =
+            (router / routers_per_group, router % routers_per_group * global_links, self.groups - 1);
+        (first..(first + global_links).min(self.parallel * others))
+            .map(move |port| self.gateway((group + 1 + port % others) % self.groups, group, port / others).0)
+    }
+
     /// Adds the hop between two routers of a group, if they differ, and returns the hops.
     fn local_hop(&self, from: u32, to: u32, weight: f64, add: &mut dyn FnMut(u32, f64)) -> u64 {
         if from != to {
@@ -91,6 +100,10 @@ impl Dragonfly {
 }
 
 impl Topology for Dragonfly {
+    fn form(&self) -> Form<'_> {
+        Form::Dragonfly(self)
+    }
+
     fn links(&self) -> u64 {
         u64::from(self.groups) * u64::from(self.plan.routers_per_group) * u64::from(self.links_per_router())
     }

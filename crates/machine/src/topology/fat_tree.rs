@@ -5,7 +5,7 @@
 
 use windtunnel_base::{Diagnostic, Picos, Result};
 
-use super::{Crowd, Loads, Topology, flow_hash, tally, total, walk_pairs, weight_of};
+use super::{Crowd, Form, Loads, Topology, flow_hash, tally, total, walk_pairs, weight_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rails {
@@ -25,6 +25,16 @@ pub struct Plan {
     pub rails: Rails,
 }
 
+/// One tier, whose switches form groups that lie over the same ports: a leaf, a pod, and so on.
+#[derive(Clone, Copy)]
+pub struct Level {
+    /// Under one group.
+    pub ports: u32,
+    /// Of one group; also the number of switches in a group of the next tier.
+    pub uplinks: u32,
+    first_link: u64,
+}
+
 pub struct FatTree {
     pub plan: Plan,
     pub tiers: u32,
@@ -37,9 +47,8 @@ pub struct FatTree {
     pub span: u32,
     bandwidth: f64,
     latency: Picos,
-    /// For each tier below the top: the ports under one group of its switches, that group's uplinks,
-    /// and the number of its first link.
-    levels: Vec<(u32, u32, u64)>,
+    /// The tiers below the top. Tiers that the ports do not need are not built.
+    pub levels: Vec<Level>,
     links: u64,
 }
 
@@ -80,7 +89,7 @@ impl FatTree {
         let (mut levels, mut links) = (Vec::new(), 0);
         let (mut group, mut uplinks) = (u64::from(down), u64::from(up));
         while levels.len() + 1 < tiers as usize && group < u64::from(span) {
-            levels.push((group as u32, uplinks as u32, links));
+            levels.push(Level { ports: group as u32, uplinks: uplinks as u32, first_link: links });
             let modelled = if plan.hashed { uplinks } else { u64::from(levels.len() == 1 && down > up) };
             links += 2 * modelled * u64::from(span).div_ceil(group) * u64::from(trees);
             (group, uplinks) = (group * half, uplinks * half);
@@ -100,9 +109,23 @@ impl FatTree {
         }
     }
 
+    /// The cables from each group into a top switch. A tree that is not full needs fewer top switches.
+    pub fn top_bundle(&self) -> u32 {
+        self.levels.last().map_or(1, |level| (self.plan.radix / self.span.div_ceil(level.ports)).min(level.uplinks))
+    }
+
+    pub fn switches(&self) -> u64 {
+        let (mut switches, mut in_group) = (0, 1);
+        for level in &self.levels {
+            switches += u64::from(self.span.div_ceil(level.ports)) * u64::from(in_group);
+            in_group = level.uplinks;
+        }
+        (switches + u64::from(in_group.div_ceil(self.top_bundle()))) * u64::from(self.trees)
+    }
+
     /// The tiers below the top at which two ports of a tree lie in different groups.
     fn climbed(&self, from: u32, to: u32) -> usize {
-        self.levels.iter().take_while(|(group, ..)| from / group != to / group).count()
+        self.levels.iter().take_while(|level| from / level.ports != to / level.ports).count()
     }
 
     /// Spraying makes one link of a leaf's uplinks. No link above them can fill, and they only
@@ -115,6 +138,10 @@ impl FatTree {
 pub const MAX_TIERS: u32 = 8;
 
 impl Topology for FatTree {
+    fn form(&self) -> Form<'_> {
+        Form::Tree(self)
+    }
+
     fn links(&self) -> u64 {
         self.links
     }
@@ -132,7 +159,8 @@ impl Topology for FatTree {
         if self.plan.hashed {
             // The choices on the way up name the top switch, and so fix the way down.
             let (mut path, mut below) = (0, 1);
-            for (tier, &(group, uplinks, first)) in self.levels[..climbed].iter().enumerate() {
+            for (tier, &Level { ports: group, uplinks, first_link: first }) in self.levels[..climbed].iter().enumerate()
+            {
                 let choices = uplinks / below;
                 path = path * choices + (flow_hash(from_nic, to_nic, tier as u32) % u64::from(choices)) as u32;
                 below = uplinks;

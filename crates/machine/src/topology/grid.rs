@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use windtunnel_base::{Diagnostic, Picos, Result};
 
-use super::{Crowd, Loads, Topology, tally, walk_pairs};
+use super::{Crowd, Form, Loads, Topology, tally, walk_pairs};
 use crate::GridView;
 
 pub const MAX_AXES: usize = 8;
@@ -76,7 +76,7 @@ impl Grid {
         }
     }
 
-    fn is_twisted(&self, axis: usize) -> bool {
+    pub fn is_twisted(&self, axis: usize) -> bool {
         self.wiring == Wiring::Twisted && self.shape.contains(&(2 * self.shape[axis]))
     }
 
@@ -224,6 +224,10 @@ impl Grid {
 }
 
 impl Topology for Grid {
+    fn form(&self) -> Form<'_> {
+        Form::Grid(self)
+    }
+
     fn links(&self) -> u64 {
         u64::from(self.routers()) * u64::from(self.first_link[self.shape.len()])
     }

@@ -8,6 +8,10 @@ mod grid;
 mod valiant;
 
 pub use blueprint::{Blueprint, SHAPE_KEYS};
+pub use custom::Custom;
+pub use dragonfly::Dragonfly;
+pub use fat_tree::{FatTree, Rails};
+pub use grid::{Grid, Wiring};
 use windtunnel_base::{Diagnostic, Picos, Result};
 
 use crate::GridView;
@@ -21,12 +25,22 @@ pub type Loads = Vec<(u32, f64)>;
 /// Ports with the number of senders, or receivers, behind each; sorted, each port once.
 pub type Crowd = [(u32, f64)];
 
+/// The wiring under a routing, for surveys and pictures.
+pub enum Form<'a> {
+    Tree(&'a FatTree),
+    Grid(&'a Grid),
+    Dragonfly(&'a Dragonfly),
+    Custom(&'a Custom),
+}
+
 /// The links between the ports of one copy of a fabric. A port is a place on a leaf switch, or a
 /// router; the links from devices to their ports are the fabric's.
 ///
 /// Links are numbered from 0, one for each direction. Routes come from coordinates, are the same
 /// each time, and leave out links that can never fill. The route from a port to itself is empty.
 pub trait Topology: Send + Sync {
+    fn form(&self) -> Form<'_>;
+
     fn links(&self) -> u64;
 
     /// Bytes a second.

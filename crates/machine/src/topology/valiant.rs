@@ -3,7 +3,7 @@
 
 use windtunnel_base::{Picos, Result};
 
-use super::{Crowd, Loads, Topology, flow_hash, total, weight_of};
+use super::{Crowd, Form, Loads, Topology, flow_hash, total, weight_of};
 use crate::GridView;
 
 /// A message is spread over all routers up to this many, and beyond over an even sample of them.
@@ -15,6 +15,10 @@ pub struct Valiant {
 }
 
 impl Topology for Valiant {
+    fn form(&self) -> Form<'_> {
+        self.minimal.form()
+    }
+
     fn links(&self) -> u64 {
         self.minimal.links()
     }
