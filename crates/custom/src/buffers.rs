@@ -68,8 +68,13 @@ pub struct Shape {
 pub fn parse_kind(name: &str) -> Result<CollectiveKind> {
     CollectiveKind::from_name(name).filter(|&kind| kind != Permute).ok_or_else(|| {
         let known = CollectiveKind::ALL.into_iter().filter(|&kind| kind != Permute).map(CollectiveKind::name);
-        Diagnostic::new(format!("`{name}` is not a collective whose result can be checked"))
-            .with_help(did_you_mean(name, known))
+        let help = match name {
+            "custom" => {
+                "msccl-tools writes this for collectives that it has no name for; state the kind in its place".into()
+            }
+            _ => did_you_mean(name, known),
+        };
+        Diagnostic::new(format!("`{name}` is not a collective whose result can be checked")).with_help(help)
     })
 }
 

@@ -50,13 +50,12 @@ impl Execution<'_> {
     fn run(&mut self, id: StepId, reduces: &mut IdVec<StepId, bool>) -> Result<()> {
         let step = self.program.steps[id];
         self.message_starts[id] = self.sent.len() as u32;
-        let sums_locally = step.reads[1].is_some();
-        let is_local = |sender: StepId| self.program.steps[sender].rank == step.rank;
-        let local_sender = step.sender.filter(|&sender| is_local(sender));
-        if step.sender.is_some() && step.reads[0].is_some() {
-            reduces[id] = true;
-            // A schedule's reduction within a rank takes its operand from the steps that its first half awaits.
-            local_sender.iter().flat_map(|&half| self.program.predecessors(half)).for_each(|from| reduces[from] = true);
+        // A schedule's transfer within a rank is two steps, like any other.
+        let local_sender = step.sender.filter(|&sender| self.program.steps[sender].rank == step.rank);
+        let sums_locally = step.reads[1].or(local_sender.and(step.reads[0])).is_some();
+        reduces[id] |= step.sender.is_some() && step.reads[0].is_some();
+        if let Some(sender) = local_sender.filter(|_| sums_locally) {
+            self.program.predecessors(sender).for_each(|writer| reduces[writer] = true);
         }
         self.check_overlap(id)?;
         for chunk in 0..step.count {

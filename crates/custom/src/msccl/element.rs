@@ -28,7 +28,10 @@ pub const ALGO: Tag = Tag {
         "outofplace",
         "minBytes",
         "maxBytes",
+        // These tune the kernel, and change neither the data nor who sends it.
         "nthreads",
+        "nthreadblocks",
+        "maxcount",
     ],
 };
 pub const GPU: Tag = Tag { name: "gpu", attributes: &["id", "i_chunks", "o_chunks", "s_chunks"] };
