@@ -21,4 +21,4 @@ pub use preferences::{Preferences, parse_kind, parse_protocol};
 pub use routed::{RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Router, tidy};
 pub use schedule::Schedule;
 pub use select::{Candidates, Decision, Selector};
-pub use timing::{Costs, Stage, Timing};
+pub use timing::{Costs, Stage, Timing, bus_factor};

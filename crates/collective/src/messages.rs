@@ -52,6 +52,8 @@ pub struct MessageGraph {
     pub edges: IdVec<EdgeId, Edge>,
     /// The second node, of the same member, starts only when the first has finished.
     pub gates: Vec<(NodeId, NodeId)>,
+    /// Whether a node has finished only once its own messages have arrived too.
+    pub awaits_deliveries: bool,
 }
 
 /// The data in one message: `blocks` of `region`, in the strand's direction of the moment.
@@ -66,6 +68,8 @@ impl MessageGraph {
     /// The schedule must not use switches.
     pub fn new(schedule: &Schedule, decision: &Decision) -> Result<Self> {
         let mut builder = Builder::new(schedule, None);
+        let is_staged = schedule.phases.len() > 1 || decision.pieces > 1;
+        builder.graph.awaits_deliveries = is_staged;
         // Each member's last node of each phase, for the piece before this one.
         let mut previous_piece = vec![Vec::new(); schedule.phases.len()];
         for _ in 0..decision.pieces {
@@ -73,7 +77,7 @@ impl MessageGraph {
             for (phase, ahead) in schedule.phases.iter().zip(&mut previous_piece) {
                 let first = builder.graph.nodes.len() as u32;
                 builder.phase(phase, 1.0 / f64::from(decision.pieces), decision.tree_chunks)?;
-                let ends = builder.gate(first, [&previous, ahead]);
+                let ends = if is_staged { builder.gate(first, [&previous, ahead]) } else { break };
                 // A tree takes the next piece while the last is still on its way.
                 if !phase.iter().all(|strand| matches!(strand.pattern, Pattern::Tree(_))) {
                     ahead.clone_from(&ends);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use windtunnel_base::{Diagnostic, Result, mix};
 use windtunnel_graph::CollectiveKind::{self, *};
-use windtunnel_machine::{Cluster, Protocol, Selection};
+use windtunnel_machine::{Cluster, Machine, Protocol, Selection};
 
 use crate::preferences::{MAX_CHUNKS, Wish};
 use crate::{ALGORITHMS, Choice, MessageGraph, OwnAlgorithm, Preferences, Routed, Router, Schedule, Site};
@@ -41,14 +41,22 @@ impl PartialEq for Recipe {
     }
 }
 
+struct Entry<'a> {
+    kind: CollectiveKind,
+    loads: Option<&'a [u32]>,
+    recipe: Recipe,
+    routed: Routed,
+}
+
 /// The schedules that one group has needed so far.
 pub struct Candidates<'a> {
+    /// Its loads are those of the call at hand.
     pub site: Site<'a>,
     /// The pairs of a permute or a send, as positions.
     pairs: Option<&'a [(u32, u32)]>,
     /// Groups of the same shape get the same decisions, as a library knows no more than that.
     shape: u64,
-    entries: Vec<(CollectiveKind, Recipe, Routed)>,
+    entries: Vec<Entry<'a>>,
 }
 
 impl<'a> Candidates<'a> {
@@ -57,32 +65,26 @@ impl<'a> Candidates<'a> {
             let level = if pair[0] == pair[1] { 0 } else { site.cluster.level_between(pair[0], pair[1]) };
             u64::from(pair[1].wrapping_sub(pair[0])) << 8 | level as u64
         });
-        let loads = site.loads.into_iter().flatten().map(|&load| u64::from(load));
-        Self {
-            site,
-            pairs,
-            shape: steps.chain(loads).fold(pairs.map_or(0, |pairs| pairs.len() as u64), mix),
-            entries: Vec::new(),
-        }
+        Self { site, pairs, shape: steps.fold(pairs.map_or(0, |pairs| pairs.len() as u64), mix), entries: Vec::new() }
     }
 
     pub fn routed(&self, candidate: usize) -> &Routed {
-        &self.entries[candidate].2
+        &self.entries[candidate].routed
     }
 
     pub fn into_routed(self) -> impl Iterator<Item = Routed> {
-        self.entries.into_iter().map(|entry| entry.2)
+        self.entries.into_iter().map(|entry| entry.routed)
     }
 
     /// A user's algorithm has no phases to time, so it runs as messages alone.
     pub fn is_own(&self, candidate: usize) -> bool {
-        matches!(self.entries[candidate].1, Recipe::Own(_))
+        matches!(self.entries[candidate].recipe, Recipe::Own(_))
     }
 
     pub fn message_graph(&self, decision: &Decision) -> Result<MessageGraph> {
         match &self.entries[decision.candidate] {
-            (_, Recipe::Own(own), _) => Ok(own.graph.clone()),
-            (kind, recipe, _) => MessageGraph::new(&self.build(*kind, recipe)?, decision),
+            Entry { recipe: Recipe::Own(own), .. } => Ok(own.graph.clone()),
+            Entry { kind, recipe, .. } => MessageGraph::new(&self.build(*kind, recipe)?, decision),
         }
     }
 
@@ -95,11 +97,14 @@ impl<'a> Candidates<'a> {
     }
 
     fn route(&mut self, router: &mut Router, kind: CollectiveKind, recipe: &Recipe) -> Result<usize> {
-        if let Some(known) = self.entries.iter().position(|entry| entry.0 == kind && entry.1 == *recipe) {
+        let loads = self.site.loads;
+        if let Some(known) =
+            self.entries.iter().position(|entry| (entry.kind, entry.loads) == (kind, loads) && entry.recipe == *recipe)
+        {
             return Ok(known);
         }
         let routed = router.route(&self.build(kind, recipe)?, self.site)?;
-        self.entries.push((kind, recipe.clone(), routed));
+        self.entries.push(Entry { kind, loads, recipe: recipe.clone(), routed });
         Ok(self.entries.len() - 1)
     }
 }
@@ -118,16 +123,45 @@ impl<'a> Selector<'a> {
 
     /// Decides by each candidate's time on an idle machine; the first wins a tie.
     pub fn decide(&mut self, group: &mut Candidates, kind: CollectiveKind, bytes: u64) -> Result<Decision> {
-        if let Some(known) = self.decided.get(&(group.shape, kind, bytes)).cloned() {
+        let key =
+            (group.site.loads.into_iter().flatten().map(|&load| u64::from(load)).fold(group.shape, mix), kind, bytes);
+        if let Some(known) = self.decided.get(&key).cloned() {
             return Ok(Decision { candidate: group.route(&mut self.router, kind, &known.0)?, ..known.1 });
         }
-        let wish = self.preferences.wish_for(kind, group.site.devices.len() as u32, bytes);
-        if let Some(Wish::Own(own)) = wish {
+        if let Some(Wish::Own(own)) = self.preferences.wish_for(kind, group.site.devices.len() as u32, bytes) {
+            if group.site.loads.is_some() {
+                return Err(Diagnostic::new(format!("`{}` cannot run an uneven all-to-all", own.name)));
+            }
             let candidate = group.route(&mut self.router, kind, &Recipe::Own(own.clone()))?;
             let protocols = self.protocols(kind, group.routed(candidate))?;
             let protocol = own.protocol.filter(|stated| protocols.contains(stated)).unwrap_or(protocols[0]);
             return Ok(Decision { candidate, protocol, pieces: 1, tree_chunks: 1 });
         }
+        let (_, recipe, decision) = self.fastest(self.cluster.machine(), group, kind, bytes)?;
+        self.decided.insert(key, Rc::new((recipe, decision)));
+        Ok(decision)
+    }
+
+    /// The seconds that the call would take on an idle `machine`, which differs from the cluster's in
+    /// its protocols' costs alone. The group's routes are reused, so calibration can ask very often.
+    pub fn estimate(
+        &mut self,
+        machine: &Machine,
+        group: &mut Candidates,
+        kind: CollectiveKind,
+        bytes: u64,
+    ) -> Result<f64> {
+        Ok(self.fastest(machine, group, kind, bytes)?.0)
+    }
+
+    fn fastest(
+        &mut self,
+        machine: &Machine,
+        group: &mut Candidates,
+        kind: CollectiveKind,
+        bytes: u64,
+    ) -> Result<(f64, Recipe, Decision)> {
+        let wish = self.preferences.wish_for(kind, group.site.devices.len() as u32, bytes);
         let (mut best, mut first_refusal) = (None::<(f64, Recipe, Decision)>, None);
         for choice in self.choices(group.site, kind, wish).into_iter().map(Recipe::BuiltIn) {
             let options = group.route(&mut self.router, kind, &choice);
@@ -143,16 +177,14 @@ impl<'a> Selector<'a> {
             for protocol in protocols {
                 for (pieces, tree_chunks) in self.cuts(routed, bytes) {
                     let decision = Decision { candidate, protocol, pieces, tree_chunks };
-                    let seconds = routed.timing(self.cluster.machine(), &decision, bytes).seconds;
+                    let seconds = routed.timing(machine, &decision, bytes).seconds;
                     if best.as_ref().is_none_or(|best| seconds < best.0 * (1.0 - 1e-9)) {
                         best = Some((seconds, choice.clone(), decision));
                     }
                 }
             }
         }
-        let Some((_, choice, decision)) = best else { return Err(first_refusal.expect("every kind has a candidate")) };
-        self.decided.insert((group.shape, kind, bytes), Rc::new((choice, decision)));
-        Ok(decision)
+        best.ok_or_else(|| first_refusal.expect("every kind has a candidate"))
     }
 
     fn choices(&self, site: Site, kind: CollectiveKind, wish: Option<&Wish>) -> Vec<Choice> {

@@ -3,7 +3,7 @@
 
 use windtunnel_base::Picos;
 use windtunnel_graph::CollectiveKind;
-use windtunnel_machine::{Machine, Protocol};
+use windtunnel_machine::{Machine, Protocol, Selection};
 
 use crate::routed::{Fullest, Hop, Pace, RoutedPhase};
 use crate::{Decision, Routed};
@@ -12,17 +12,38 @@ use crate::{Decision, Routed};
 /// each, so that other traffic meets it at about the right moments.
 const MAX_TURNS: u32 = 8;
 
+/// NCCL's tuning model (2.30, tuning.cc) rates a tree at 0.92 of a ring. Inside a node of eight its
+/// chain also moves twice the buffer on a link, where the ring that stands for it here moves 7/4.
+const NCCL_TREE_EFFICIENCY: f64 = 0.92 * 7.0 / 8.0;
+
+/// nccl-tests' factor from bytes over time to "bus bandwidth", which compares with a link's.
+pub fn bus_factor(kind: CollectiveKind, devices: u32) -> f64 {
+    use CollectiveKind::*;
+    let others = 1.0 - 1.0 / f64::from(devices);
+    match kind {
+        AllReduce => 2.0 * others,
+        AllGather | ReduceScatter | AllToAll | Gather | Scatter => others,
+        Permute | Broadcast | Reduce | Barrier => 1.0,
+    }
+}
+
 /// The price of messages under one protocol.
 #[derive(Clone, Copy)]
 pub struct Costs<'a> {
     pub machine: &'a Machine,
     pub protocol: Protocol,
+    /// The share of the protocol's bandwidth that the algorithm reaches.
+    pub efficiency: f64,
 }
 
-impl Costs<'_> {
+impl<'a> Costs<'a> {
+    pub fn plain(machine: &'a Machine, protocol: Protocol) -> Self {
+        Self { machine, protocol, efficiency: 1.0 }
+    }
+
     /// Link time for each byte, on fabric `level` or in memory.
     pub fn overhead(&self, level: Option<usize>) -> f64 {
-        level.map_or(1.0, |level| self.machine.fabrics[level].overhead(self.protocol))
+        level.map_or(1.0, |level| self.machine.fabrics[level].overhead(self.protocol) / self.efficiency)
     }
 
     /// From a send to the first byte's arrival, for a message whose links take `latency`.
@@ -154,6 +175,13 @@ fn ring_length(costs: Costs, buffer: f64, steps: u32, hops: &[(Hop, f64)]) -> Le
 }
 
 impl Routed {
+    pub fn costs<'a>(&self, machine: &'a Machine, protocol: Protocol) -> Costs<'a> {
+        let is_plain = self.phases.iter().all(|phase| !phase.in_network);
+        let is_nccl_tree =
+            machine.library.selection == Selection::Nccl && is_plain && self.has_tree() && !self.is_one_tree();
+        Costs { machine, protocol, efficiency: if is_nccl_tree { NCCL_TREE_EFFICIENCY } else { 1.0 } }
+    }
+
     pub fn is_one_tree(&self) -> bool {
         matches!(&self.phases[..], [only] if only.is_tree())
     }
@@ -186,7 +214,7 @@ impl Routed {
 
     pub fn timing(&self, machine: &Machine, decision: &Decision, bytes: u64) -> Timing {
         let (costs, buffer, pieces) =
-            (Costs { machine, protocol: decision.protocol }, bytes as f64, f64::from(decision.pieces));
+            (self.costs(machine, decision.protocol), bytes as f64, f64::from(decision.pieces));
         let mut lengths: Vec<_> =
             self.phases.iter().map(|phase| phase.length(costs, buffer / pieces, decision.tree_chunks)).collect();
         if self.phases.is_empty() {

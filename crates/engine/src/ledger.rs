@@ -22,15 +22,34 @@ pub enum Account {
     Finishes(PlanId),
 }
 
-#[derive(Clone)]
+/// The journal is dropped past this length, and with it the search for a period starts afresh.
+const MAX_JOURNAL: usize = 1 << 20;
+
 pub struct Ledger {
     sums: Vec<u128>,
     first_plan: usize,
+    /// What each sum was before its first change after each mark. A period is thus found at the cost
+    /// of what changed in it, however large the program is.
+    journal: Vec<(usize, u128)>,
+    /// Whether a sum has changed since the latest mark; all true while there is none.
+    is_journaled: Vec<bool>,
+    latest_mark: Option<usize>,
 }
+
+/// A moment that later sums can be compared with.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
 
 impl Ledger {
     pub fn new(ops: usize, plans: usize) -> Self {
-        Self { sums: vec![0; 3 + 3 * ops + plans], first_plan: 3 + 3 * ops }
+        let size = 3 + 3 * ops + plans;
+        Self {
+            sums: vec![0; size],
+            first_plan: 3 + 3 * ops,
+            journal: Vec::new(),
+            is_journaled: vec![true; size],
+            latest_mark: None,
+        }
     }
 
     #[inline]
@@ -48,22 +67,46 @@ impl Ledger {
 
     #[inline]
     pub fn add(&mut self, account: Account, amount: u64, devices: u32) {
-        let index = self.index(account);
-        self.sums[index] = self.sums[index].saturating_add(u128::from(amount) * u128::from(devices));
+        self.add_at(self.index(account), u128::from(amount) * u128::from(devices));
+    }
+
+    #[inline]
+    fn add_at(&mut self, index: usize, amount: u128) {
+        if !std::mem::replace(&mut self.is_journaled[index], true) {
+            self.journal.push((index, self.sums[index]));
+        }
+        self.sums[index] = self.sums[index].saturating_add(amount);
     }
 
     pub fn get(&self, account: Account) -> u128 {
         self.sums[self.index(account)]
     }
 
-    pub fn size(&self) -> usize {
-        self.sums.len()
+    pub fn mark(&mut self) -> Mark {
+        match self.latest_mark.replace(self.journal.len()) {
+            Some(latest) => self.journal[latest..].iter().for_each(|&(index, _)| self.is_journaled[index] = false),
+            None => self.is_journaled.fill(false),
+        }
+        Mark(self.journal.len())
     }
 
-    /// Adds what was added since `earlier`, `repeats` more times.
-    pub fn repeat_since(&mut self, earlier: &Self, repeats: u64) {
-        for (sum, before) in self.sums.iter_mut().zip(&earlier.sums) {
-            *sum = sum.saturating_add((*sum - before).saturating_mul(repeats.into()));
+    /// Drops a journal that has grown long. Returns whether it did, in which case all marks are void.
+    pub fn trim(&mut self) -> bool {
+        if self.journal.len() <= MAX_JOURNAL.max(4 * self.sums.len()) {
+            return false;
+        }
+        (self.journal, self.latest_mark) = (Vec::new(), None);
+        self.is_journaled.fill(true);
+        true
+    }
+
+    /// Adds what was added since `mark`, `repeats` more times.
+    pub fn repeat_since(&mut self, mark: Mark, repeats: u64) {
+        let mut earliest = self.journal[mark.0..].to_vec();
+        earliest.sort_unstable();
+        earliest.dedup_by_key(|entry| entry.0);
+        for (index, before) in earliest {
+            self.add_at(index, (self.sums[index] - before).saturating_mul(repeats.into()));
         }
     }
 }

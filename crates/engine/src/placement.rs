@@ -115,8 +115,8 @@ fn gcd(a: u32, b: u32) -> u32 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// Gives the busiest logical axis whole physical axes if it can have them, and else the most compact
-/// box that is left; then the next busiest, and so on. `None` unless the ranks fill whole grids.
+/// Gives the busiest logical axis as many whole physical axes as it can fill, and neighbouring
+/// stops of others for the rest; then the next busiest, and so on. `None` unless the ranks fill whole grids.
 fn fold_mesh(graph: &Graph, cluster: &Cluster) -> Option<Vec<u32>> {
     let grid = (cluster.levels() > 0).then(|| cluster.grid(0))??;
     let per_slice = Some(cluster.domain_size(0)).filter(|&size| graph.devices.is_multiple_of(size))?;
@@ -133,15 +133,15 @@ fn fold_mesh(graph: &Graph, cluster: &Cluster) -> Option<Vec<u32>> {
             (0..free.len()).filter(|axis| subset >> axis & 1 == 1).map(|axis| free[axis]).product::<u32>()
         };
         // More physical axes mean more links for the collectives along this one.
-        let whole = (1..1u32 << free.len())
-            .filter(|subset| product(subset) == axis.size)
-            .max_by_key(|subset| subset.count_ones());
-        let (mut left, mut own) = (axis.size, Vec::new());
-        for physical in (0..free.len()).rev().filter(|physical| whole.is_none_or(|subset| subset >> physical & 1 == 1))
-        {
-            let taken = gcd(left, free[physical]);
+        let dividing = (0..1u32 << free.len()).filter(|subset| axis.size.is_multiple_of(product(subset)));
+        let whole = dividing.max_by_key(|subset| (product(subset), subset.count_ones()))?;
+        let (mut left, mut own) = (axis.size / product(&whole), Vec::new());
+        for physical in (0..free.len()).rev() {
+            let is_whole = whole >> physical & 1 == 1;
+            let taken = if is_whole { free[physical] } else { gcd(left, free[physical]) };
             own.insert(0, (taken, steps[physical]));
-            (left, free[physical], steps[physical]) = (left / taken, free[physical] / taken, steps[physical] * taken);
+            left /= if is_whole { 1 } else { taken };
+            (free[physical], steps[physical]) = (free[physical] / taken, steps[physical] * taken);
         }
         pieces.push((left == 1).then_some((axis, own))?);
     }

@@ -169,8 +169,7 @@ impl<'a> Simulation<'a> {
     #[inline]
     fn send_transfer(&mut self, id: TransferId, plan: PlanId, edge: EdgeId, follows: Option<TransferId>, opens: bool) {
         let course = &self.plan.courses[plan];
-        let (connection, costs) =
-            (course.connections[edge], Costs { machine: self.machine, protocol: course.protocol });
+        let (connection, costs) = (course.connections[edge], Costs::plain(self.machine, course.protocol));
         let mut bytes = connection.share * self.plan.cast.plans[plan].call.bytes as f64;
         let mut latency = if opens { course.startup } else { Picos::ZERO };
         if let Some(level) = connection.level {
@@ -223,20 +222,23 @@ impl<'a> Simulation<'a> {
         let mut messages: Vec<_> = self.network.in_flight(self.now).into_iter().map(describe).collect();
         messages.sort_unstable();
         snapshot.words.extend(messages.into_iter().flatten());
-        Moment { at: self.now, snapshot, ledger: self.ledger.clone() }
+        Moment { at: self.now, snapshot, mark: self.ledger.mark() }
     }
 
     /// If the whole state has been seen before at this loop, jumps over as many periods as fit.
     fn skip_if_steady(&mut self, lap: Lap) {
         let Some(mut steady) = self.steady.take() else { return };
-        if steady.wants(lap, self.runtime.state_size() + self.ledger.size() / 4, self.events) {
+        if steady.wants(lap, self.runtime.state_size(), self.events) {
+            if self.ledger.trim() {
+                steady.forget();
+            }
             let moment = self.moment();
             let skip = steady
                 .matches(lap, &moment)
                 .find_map(|earlier| Some((earlier, self.runtime.skip_repeats(&earlier.snapshot)?)));
             if let Some((earlier, (repeats, iterations))) = skip {
                 let time = (self.now - earlier.at).times(repeats);
-                self.ledger.repeat_since(&earlier.ledger, repeats);
+                self.ledger.repeat_since(earlier.mark, repeats);
                 self.devices.skip(time);
                 self.network.skip(time);
                 self.now += time;

@@ -5,7 +5,7 @@ use windtunnel_base::Picos;
 use windtunnel_graph::BlockId;
 use windtunnel_runtime::{ClassId, Lap, Snapshot};
 
-use crate::ledger::Ledger;
+use crate::ledger::Mark;
 
 /// Each simulated event pays for this many words of snapshot, which bounds the cost of looking for
 /// a period that never comes.
@@ -15,7 +15,7 @@ const FREE_WORDS: u64 = 1 << 21;
 pub struct Moment {
     pub at: Picos,
     pub snapshot: Snapshot,
-    pub ledger: Ledger,
+    pub mark: Mark,
 }
 
 /// The latest moment finds a period of one iteration at once. The anchor, which moves ever more
@@ -42,6 +42,10 @@ impl Steady {
         let affordable = self.words_spent + words as u64 <= FREE_WORDS + events * WORDS_FOR_AN_EVENT;
         self.words_spent += if affordable { words as u64 } else { 0 };
         affordable
+    }
+
+    pub fn forget(&mut self) {
+        self.watches.clear();
     }
 
     /// The earlier moments of this loop with the same words as `now`.

@@ -31,7 +31,7 @@ pub fn simulate_traffic(
     model: &Model,
     observer: &mut dyn Observer,
 ) -> Result<TrafficOutcome, Failure> {
-    let (cluster, costs) = (Cluster::new(machine, devices)?, Costs { machine, protocol: Protocol::Simple });
+    let (cluster, costs) = (Cluster::new(machine, devices)?, Costs::plain(machine, Protocol::Simple));
     let (mut paths, mut links, mut route) = (Paths::default(), FxHashMap::default(), Route::default());
     let (mut messages, mut fabric_bytes, mut loads) = (Vec::new(), vec![0; machine.fabrics.len()], Vec::new());
     for flow in flows {

@@ -12,8 +12,8 @@ use rustc_hash::FxBuildHasher;
 use windtunnel_base::{Diagnostic, Id, IdVec, Result, id_type};
 
 use crate::{
-    Axis, CollectiveKind, Groups, GroupsId, NumberType, Op, OpId, OpKind, Pairs, PairsId, RankRange, Work, WorkId,
-    verify,
+    Axis, CollectiveKind, Groups, GroupsId, LoadsId, NumberType, Op, OpId, OpKind, Pairs, PairsId, RankRange, Work,
+    WorkId, verify,
 };
 
 id_type! {
@@ -137,6 +137,7 @@ pub struct Graph {
     pub works: Interned<WorkId, Work>,
     pub groups: Interned<GroupsId, Groups>,
     pub pairs: Interned<PairsId, Pairs>,
+    pub loads: Interned<LoadsId, Vec<u32>>,
     pub streams: Interned<StreamId, String>,
     pub sources: IdVec<SourceId, Source>,
     pub caveats: IdVec<CaveatId, Caveat>,
@@ -145,16 +146,18 @@ pub struct Graph {
 
 impl Graph {
     /// A verified graph of one collective over all of `devices`. In a permute, each sends to the next.
-    pub fn of_collective(kind: CollectiveKind, bytes: u64, devices: u32) -> Result<Self> {
+    pub fn of_collective(kind: CollectiveKind, bytes: u64, devices: u32, loads: Option<Vec<u32>>) -> Result<Self> {
         let mut graph = Self { file: kind.name().into(), devices, ..Self::default() };
         let next = Pairs::Shift { axis: Axis { size: devices, stride: 1 }, by: 1, wrap: true };
+        let loads = loads.map(|loads| graph.loads.intern(loads));
         let kind = match kind {
-            CollectiveKind::Permute => OpKind::Permute { pairs: graph.pairs.intern(next), bytes },
+            CollectiveKind::Permute if loads.is_none() => OpKind::Permute { pairs: graph.pairs.intern(next), bytes },
             _ => OpKind::Collective {
                 kind,
                 groups: graph.groups.intern(Groups::all(devices)),
                 bytes,
                 number: NumberType::F32,
+                loads,
             },
         };
         let name = graph.add_text(kind.name());

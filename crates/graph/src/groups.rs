@@ -12,6 +12,11 @@ id_type! {
     pub PairsId
 }
 
+id_type! {
+    /// Index of the proportions of an uneven all-to-all within its graph.
+    pub LoadsId
+}
+
 /// The ranks `first`, `first + step`, … up to and including `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RankRange {

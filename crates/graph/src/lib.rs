@@ -12,7 +12,7 @@ mod verify;
 mod work;
 
 pub use graph::{Block, BlockId, Caveat, CaveatId, Graph, Program, ProgramId, Source, SourceId, StreamId, Symbol};
-pub use groups::{Axis, Groups, GroupsId, Pairs, PairsId, RankRange};
+pub use groups::{Axis, Groups, GroupsId, LoadsId, Pairs, PairsId, RankRange};
 pub use op::{Affine, Arm, CollectiveKind, Dependency, Op, OpId, OpKind, Peer, Stream, Transfer};
 pub use passes::{ExpectedRuns, Totals, peak_memory, stretch};
 pub use verify::{MAX_NESTING, verify};

@@ -6,7 +6,7 @@
 
 use windtunnel_base::{Picos, id_type};
 
-use crate::{BlockId, CaveatId, GroupsId, NumberType, PairsId, SourceId, StreamId, Symbol, WorkId};
+use crate::{BlockId, CaveatId, GroupsId, LoadsId, NumberType, PairsId, SourceId, StreamId, Symbol, WorkId};
 
 id_type! {
     /// Index of an operation within its graph.
@@ -50,11 +50,13 @@ pub enum OpKind {
     /// Does nothing but wait for its dependencies.
     Wait,
     /// `bytes` is the whole buffer, as in nccl-tests. The root of a rooted kind is the group's first member.
+    /// An uneven all-to-all has `loads`: each member cuts its buffer in those proportions.
     Collective {
         kind: CollectiveKind,
         groups: GroupsId,
         bytes: u64,
         number: NumberType,
+        loads: Option<LoadsId>,
     },
     /// Each source sends `bytes` to its target. A device in no pair passes straight through.
     Permute {

@@ -186,6 +186,18 @@ fn check_op(graph: &Graph, id: OpId) -> Result<()> {
             fault("its on-chip bytes exceed its bytes")
         }
         &OpKind::Copy(work) if graph.works[work].flops() > 0.0 => fault("a copy does no arithmetic"),
+        &OpKind::Collective { kind, groups, loads: Some(loads), .. } => {
+            let loads = &graph.loads[loads];
+            let fits = match &graph.groups[groups] {
+                Groups::Listed(lists) => lists.iter().all(|list| list.len() == loads.len()),
+                strided => strided.size() as usize == loads.len(),
+            };
+            match kind {
+                CollectiveKind::AllToAll if fits && loads.iter().any(|&load| load > 0) => Ok(()),
+                CollectiveKind::AllToAll => fault("it needs one load for each member of a group, and not all 0"),
+                _ => fault("only an all-to-all has loads"),
+            }
+        }
         OpKind::Collective { kind: CollectiveKind::Permute, .. } => fault("a permute takes pairs, not groups"),
         OpKind::Collective { kind: CollectiveKind::Barrier, bytes: 1.., .. } => fault("a barrier carries no bytes"),
         OpKind::Branch(arms) => {

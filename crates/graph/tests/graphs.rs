@@ -29,7 +29,9 @@ fn version_1_opens_and_survives_print_then_parse() {
         assert_eq!(peak_memory(&graph, ProgramId(0)), 1_004_000_000);
         assert_eq!(graph.caveats.values().next().unwrap().message, "Taken to be 3 \"steps\".");
     }
-    for kept in ["after=out@1", "from=(rank+4)%8", "time=1.5us", "after=layer/product", "\"model/layer {0}\""] {
+    for kept in
+        ["loads=1,1,2,4", "after=out@1", "from=(rank+4)%8", "time=1.5us", "after=layer/product", "\"model/layer {0}\""]
+    {
         assert!(printed.contains(kept), "{kept} is missing from {printed}");
     }
 }

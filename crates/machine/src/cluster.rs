@@ -45,6 +45,10 @@ impl Cluster {
                 "the device count must lie between 1 and {MAX_DEVICES}, not {devices}"
             )));
         }
+        // A message may change rails at any device of its node, so a node under rails is wired in full.
+        let rail_only = machine.fabrics.windows(2).filter(|pair| pair[1].blueprint.is_rail_only());
+        let nodes = rail_only.filter_map(|pair| pair[0].size.or(pair[0].max_size)).filter(|&node| node < devices);
+        let wired = nodes.fold(devices, u32::next_multiple_of);
         let (mut fabrics, mut joined, mut links) = (Vec::new(), 1, 0);
         for spec in &machine.fabrics {
             if joined >= devices {
@@ -52,7 +56,7 @@ impl Cluster {
             }
             let about = |error: Diagnostic| error.about(&format!("fabric `{}` for {devices} devices", spec.name));
             let fabric =
-                BuiltFabric::new(spec, devices, joined, links).map_err(|error| about(error).in_file(&machine.name))?;
+                BuiltFabric::new(spec, wired, joined, links).map_err(|error| about(error).in_file(&machine.name))?;
             (joined, links) = (fabric.size, links + fabric.links);
             fabrics.push(fabric);
         }
@@ -140,8 +144,8 @@ impl Cluster {
         (route.latency, route.fabrics) = (Picos::ZERO, 0);
         route.loads.clear();
         self.extend_route(from, to, route)?;
-        if route.loads.len() > 2 && route.loads.iter().any(|load| load.1 != 1.0) {
-            route.loads = tally(route.loads.drain(..));
+        if route.loads.iter().any(|load| load.1 != 1.0) {
+            route.loads = tally(std::mem::take(&mut route.loads));
         }
         Ok(())
     }
@@ -164,6 +168,7 @@ impl Cluster {
     /// Adds the loads of one message from each of `devices` to each other, without listing them.
     ///
     /// Returns, for each fabric, the messages sent into it and the longest latency of one that goes no farther out.
+    /// `devices` lists none twice. Some loads are negative, to take off pairs that an inner fabric carries.
     pub fn all_pairs(&self, devices: &[u32], add: &mut dyn FnMut(Link, f64)) -> Result<Vec<(f64, Picos)>> {
         let mut sorted = devices.to_vec();
         sorted.sort_unstable();

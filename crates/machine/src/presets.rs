@@ -24,5 +24,9 @@ pub const PRESETS: &[Preset] = presets![
     "tpu-v4",
     "tpu-v5e",
     "tpu-v5p",
-    "tpu-v6e"
+    "tpu-v6e",
+    "selene",
+    "dgx-superpod",
+    "dojo",
+    "wafer-scale"
 ];

@@ -45,7 +45,8 @@ pub(crate) struct NodeState {
     /// Unfinished gates, and one more until its seat arrives.
     pub holds: u32,
     pub fired: u32,
-    unreceived: u64,
+    /// Messages that must arrive before it has finished.
+    awaited: u64,
     is_gated: bool,
 }
 
@@ -188,9 +189,13 @@ impl<'a> Runtime<'a> {
         let (meeting, edge) = (&mut self.meetings.all[id], &script.graph.edges[edge_id]);
         let [sender, receiver] = [edge.from, edge.to].map(|node| script.graph.nodes[node].member);
         meeting.edges[edge_id].delivered += 1;
-        meeting.nodes[edge.to].unreceived -= 1;
+        meeting.nodes[edge.to].awaited -= 1;
         meeting.seats[sender as usize].undelivered -= 1;
         self.meetings.due.push(edge.to);
+        if script.graph.awaits_deliveries {
+            meeting.nodes[edge.from].awaited -= 1;
+            self.meetings.due.push(edge.from);
+        }
         self.run_due_nodes(id, script);
         if sender != receiver {
             self.settle_seat(id, receiver);
@@ -210,7 +215,7 @@ impl<'a> Runtime<'a> {
             while state.fired < node.firings {
                 let needed = |edge: EdgeId| (state.fired + 1).saturating_sub(graph.edges[edge].lag);
                 let inputs = script.inputs.get(node_id.index());
-                if state.unreceived > 0 && inputs.iter().any(|&edge| meeting.edges[edge].delivered < needed(edge)) {
+                if inputs.iter().any(|&edge| meeting.edges[edge].delivered < needed(edge)) {
                     break;
                 }
                 let opens = state.fired == 0 && !state.is_gated && inputs.iter().all(|&edge| needed(edge) == 0);
@@ -222,7 +227,7 @@ impl<'a> Runtime<'a> {
                 }
                 state.fired += 1;
             }
-            if state.fired == node.firings && state.unreceived == 0 {
+            if state.fired == node.firings && state.awaited == 0 {
                 // A finished node is held for good, so that it finishes once.
                 state.holds = u32::MAX;
                 seat.unfinished_nodes -= 1;
@@ -280,10 +285,11 @@ impl Meeting {
             nodes = IdVec::filled(NodeState { holds: 1, ..NodeState::default() }, graph.nodes.len());
             edges = IdVec::filled(EdgeState::default(), graph.edges.len());
             graph.nodes.values().for_each(|node| seats[node.member as usize].unfinished_nodes += 1);
-            graph
-                .edges
-                .values()
-                .for_each(|edge| nodes[edge.to].unreceived += u64::from(graph.nodes[edge.from].firings));
+            for edge in graph.edges.values() {
+                let messages = u64::from(graph.nodes[edge.from].firings);
+                nodes[edge.to].awaited += messages;
+                nodes[edge.from].awaited += if graph.awaits_deliveries { messages } else { 0 };
+            }
             for &(_, gated) in &graph.gates {
                 nodes[gated] = NodeState { holds: nodes[gated].holds + 1, is_gated: true, ..nodes[gated] };
             }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 use windtunnel_base::{Diagnostic, IdVec, Result, id_type};
-use windtunnel_graph::{CollectiveKind, Graph, GroupsId, OpId, OpKind, PairsId, Peer, ProgramId};
+use windtunnel_graph::{CollectiveKind, Graph, GroupsId, LoadsId, OpId, OpKind, PairsId, Peer, ProgramId};
 
 /// The most (device, port) pairs in one run.
 const MAX_SEATS: usize = 1 << 26;
@@ -20,14 +20,15 @@ id_type! {
 pub struct Call {
     pub kind: CollectiveKind,
     pub bytes: u64,
+    pub loads: Option<LoadsId>,
 }
 
 impl Call {
     pub fn of(kind: &OpKind) -> Option<Self> {
         let bytes = kind.communicated_bytes()?;
         Some(match *kind {
-            OpKind::Collective { kind, .. } => Self { kind, bytes },
-            _ => Self { kind: CollectiveKind::Permute, bytes },
+            OpKind::Collective { kind, loads, .. } => Self { kind, bytes, loads },
+            _ => Self { kind: CollectiveKind::Permute, bytes, loads: None },
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use windtunnel_base::{Diagnostic, Result};
-use windtunnel_collective::{ALGORITHMS, parse_kind};
+use windtunnel_collective::{ALGORITHMS, bus_factor, parse_kind};
 use windtunnel_graph::{CollectiveKind, Graph};
 
 use crate::run::serialize_pairs;
@@ -14,13 +14,19 @@ pub struct Collective {
     kind: CollectiveKind,
     bytes: u64,
     devices: u32,
+    loads: Option<Vec<u32>>,
 }
 
 impl Collective {
     /// `kind` is spelled as in HLO, and `bytes` is the whole buffer, as in nccl-tests. In a
     /// `collective-permute`, each device sends to the next.
     pub fn new(kind: &str, bytes: u64, devices: u32) -> Result<Self, Error> {
-        Ok(Self { kind: parse_kind(kind).map_err(Error::input)?, bytes, devices })
+        Ok(Self { kind: parse_kind(kind).map_err(Error::input)?, bytes, devices, loads: None })
+    }
+
+    /// Makes an all-to-all uneven: every member cuts its buffer for the others in these proportions.
+    pub fn loads(self, loads: &[u32]) -> Self {
+        Self { loads: Some(loads.into()), ..self }
     }
 
     /// The built-in algorithms for its kind.
@@ -42,18 +48,7 @@ impl Collective {
             ))
             .with_help(help));
         }
-        Graph::of_collective(kind, bytes, devices)
-    }
-
-    /// nccl-tests' factor from bytes over time to the speed of the busiest link.
-    fn bus_factor(&self) -> f64 {
-        use CollectiveKind::*;
-        let others = 1.0 - 1.0 / f64::from(self.devices);
-        match self.kind {
-            AllReduce => 2.0 * others,
-            AllGather | ReduceScatter | AllToAll | Gather | Scatter => others,
-            Permute | Broadcast | Reduce | Barrier => 1.0,
-        }
+        Graph::of_collective(kind, bytes, devices, self.loads.clone())
     }
 }
 
@@ -100,7 +95,7 @@ pub fn collective(collective: &Collective, machine: &Machine, options: &Options)
         devices: collective.devices,
         time_s: result.time_s,
         algorithm_bandwidth,
-        bus_bandwidth: algorithm_bandwidth * collective.bus_factor(),
+        bus_bandwidth: algorithm_bandwidth * bus_factor(collective.kind, collective.devices),
         method: result.collectives.pop().map(|only| only.method).unwrap_or_default(),
         bytes_sent: result.bytes_sent,
         fabric_bytes: result.fabric_bytes,

@@ -21,6 +21,7 @@
 
 #![warn(missing_docs)]
 
+mod calibration;
 mod collective;
 mod error;
 mod flow_file;
@@ -33,6 +34,7 @@ mod traffic;
 mod warning;
 mod workload;
 
+pub use calibration::{Calibration, CalibrationSet, FittedConstant, Measurements, calibrate};
 pub use collective::{Collective, CollectiveRun, collective};
 pub use error::{Error, ErrorKind};
 pub use inspection::{CollectiveCount, Inspection, LoopCount};

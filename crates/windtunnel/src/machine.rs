@@ -7,7 +7,10 @@ use crate::Error;
 
 /// Devices and the fabrics that join them. It serialises with every default filled in.
 #[derive(Clone, Debug)]
-pub struct Machine(pub(crate) windtunnel_machine::Machine);
+pub struct Machine {
+    pub(crate) description: windtunnel_machine::Machine,
+    pub(crate) settings: Vec<String>,
+}
 
 /// The size of one fabric, once the machine is built for a number of devices.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -39,7 +42,7 @@ impl Machine {
     /// Loads a preset or a machine file, with `KEY=VALUE` settings laid over it.
     pub fn load(preset_or_file: &str, settings: &[&str]) -> Result<Self, Error> {
         let settings: Vec<String> = settings.iter().map(|&setting| setting.into()).collect();
-        windtunnel_machine::load(preset_or_file, &settings).map(Self).map_err(Error::input)
+        Ok(Self { description: windtunnel_machine::load(preset_or_file, &settings).map_err(Error::input)?, settings })
     }
 
     /// The names of the presets.
@@ -49,26 +52,27 @@ impl Machine {
 
     /// The preset or file that it was loaded from.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.description.name
     }
 
     /// Its file's one-line description; may be empty.
     pub fn description(&self) -> &str {
-        &self.0.description
+        &self.description.description
     }
 
     /// Which of its figures rest on no measurement, if its file says so.
     pub fn uncalibrated(&self) -> Option<&str> {
-        self.0.uncalibrated.as_deref()
+        self.description.uncalibrated.as_deref()
     }
 
     /// A machine file that stands alone, with every default filled in.
     pub fn to_toml(&self) -> String {
-        self.0.resolved.to_toml()
+        self.description.resolved.to_toml()
     }
 
     fn cluster(&self, devices: Option<u32>) -> Result<Cluster, Error> {
-        Cluster::new(&self.0, devices.unwrap_or_else(|| self.0.natural_size())).map_err(Error::input)
+        Cluster::new(&self.description, devices.unwrap_or_else(|| self.description.natural_size()))
+            .map_err(Error::input)
     }
 
     /// The fabrics that it takes to join `devices`, innermost first. `None` picks a size that shows them all.
@@ -96,7 +100,7 @@ impl Machine {
 
 impl Serialize for Machine {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        to_json(&self.0.resolved).serialize(serializer)
+        to_json(&self.description.resolved).serialize(serializer)
     }
 }
 

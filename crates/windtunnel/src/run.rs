@@ -147,7 +147,7 @@ pub(crate) fn serialize_pairs<S: serde::Serializer>(
 
 /// Predicts how long `workload` takes on `machine`.
 pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<Run, Error> {
-    let (graph, machine) = (&workload.graph, &machine.0);
+    let (graph, machine) = (&workload.graph, &machine.description);
     let outcome = simulate(graph, machine, &options.settings, &mut options.observer()).map_err(Error::failure)?;
     let (time_s, peak_memory_bytes) = (outcome.time.seconds(), peak_of_all_devices(graph));
     let arithmetic = Arithmetic::of(graph, &outcome);

@@ -58,7 +58,8 @@ pub fn traffic(
     machine: &Machine,
     options: &Options,
 ) -> Result<TrafficRun, Error> {
-    let (name, machine, network) = (flows.as_ref().display().to_string(), &machine.0, options.settings.network);
+    let (name, machine, network) =
+        (flows.as_ref().display().to_string(), &machine.description, options.settings.network);
     let file = read_text(flows.as_ref(), MAX_FILE_BYTES)
         .and_then(|text| flow_file::read(&name, &text))
         .map_err(Error::input)?;

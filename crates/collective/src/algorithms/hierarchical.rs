@@ -5,7 +5,7 @@ use windtunnel_graph::CollectiveKind::*;
 
 use super::grids::{Axes, axes};
 use super::product::{self, Factor, is_complete};
-use super::{Flat, Lowering, Task, built_in, fall_back};
+use super::{Algorithm, Flat, Lowering, Task, built_in, fall_back, rings};
 use crate::schedule::{Phase, Region, Schedule, Span, alongside};
 
 fn name_for(task: &Task, names: &[&'static str], level: usize) -> &'static str {
@@ -42,14 +42,17 @@ pub fn lower(task: &Task, names: &[&'static str], schedule: &mut Schedule) -> Re
         let lanes = levels.iter().map(|level| level.axes.len()).fold(1, usize::max);
         return product::lower(task, &(0..lanes).map(lane).collect::<Vec<_>>(), schedule);
     }
-    let [inner, outer] = [0, top].map(|level| built_in(name_for(task, names, level)));
-    match (inner.lowering, outer.lowering) {
-        (Lowering::Flat(lower_inner), Lowering::Flat(lower_outer))
-            if top == 1 && matches!(task.kind, AllReduce | Barrier) && inner.kinds.contains(&AllGather) =>
-        {
-            uneven_all_reduce(task, lower_inner, lower_outer).map(|phases| schedule.phases = phases)
+    let on_any_members = |level| match built_in(name_for(task, names, level)) {
+        &Algorithm { lowering: Lowering::Flat(lower), kinds, .. } => {
+            (level > 0 || kinds.contains(&AllGather)).then_some(lower)
         }
-        _ => fall_back(task, if cluster.grid(0).is_some() { "grid-ring" } else { "multi-ring" }, schedule),
+        _ => Some(rings::over_grid as Flat),
+    };
+    match (on_any_members(0), on_any_members(top)) {
+        (Some(inner), Some(outer)) if top == 1 && matches!(task.kind, AllReduce | Barrier) => {
+            uneven_all_reduce(task, inner, outer).map(|phases| schedule.phases = phases)
+        }
+        _ => fall_back(task, if top == 0 { "grid-ring" } else { "multi-ring" }, schedule),
     }
 }
 

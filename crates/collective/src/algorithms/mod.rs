@@ -138,7 +138,7 @@ pub const ALGORITHMS: &[Algorithm] = &[
         exchanges::dissemination,
     ),
     flat("direct", "every message at once", &CollectiveKind::ALL, exchanges::direct),
-    flat("pairwise", "one peer at a time", &[AllReduce, AllGather, ReduceScatter, AllToAll], exchanges::pairwise),
+    flat("pairwise", "one peer at a time", &[AllGather, ReduceScatter, AllToAll], exchanges::pairwise),
     flat("bruck", "log n rounds, forwarding for others", &[AllGather, ReduceScatter, AllToAll], exchanges::bruck),
     flat("centralized", "through the first member", &[AllReduce, Broadcast, Reduce, Barrier], trees::centralized),
     flat("in-network", "switches reduce and multicast", RING_KINDS, trees::in_network),

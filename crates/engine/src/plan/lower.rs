@@ -5,6 +5,7 @@ use windtunnel_base::{IdVec, Picos, Result, mix};
 use windtunnel_collective::{
     Candidates, Decision, EdgeId, MessageGraph, RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Selector, Site, tidy,
 };
+use windtunnel_graph::Graph;
 use windtunnel_machine::{Cluster, Link, Route};
 use windtunnel_runtime::{Call, Communicator};
 
@@ -88,6 +89,7 @@ pub struct Lowered {
 }
 
 pub fn lower(
+    graph: &Graph,
     communicator: &Communicator,
     calls: &[Call],
     devices: &[u32],
@@ -101,6 +103,7 @@ pub fn lower(
     let (mut used, mut cuts) = (Vec::<(usize, bool)>::new(), Vec::new());
     let mut mark = communicator.members.len() as u64;
     for call in calls {
+        candidates.site.loads = call.loads.map(|loads| &graph.loads[loads][..]);
         let decision = selector.decide(&mut candidates, call.kind, call.bytes)?;
         let phases = &candidates.routed(decision.candidate).phases;
         let by_messages = match communicator.is_channel {
@@ -134,7 +137,7 @@ pub fn lower(
             cut.2.into(),
             by_messages.into(),
         ];
-        mark = words.into_iter().fold(mark, mix);
+        mark = words.into_iter().chain(call.loads.map(|loads| loads.0.into())).fold(mark, mix);
         lowered_calls.push(LoweredCall { decision, routed, graph });
     }
     let mut all: Vec<_> = candidates.into_routed().map(Some).collect();

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use symmetry::{Partition, classes_of_program};
 use windtunnel_base::units::show_count;
 use windtunnel_base::{IdVec, Picos, Result};
-use windtunnel_collective::{Costs, EdgeId, Selector, Stage};
+use windtunnel_collective::{EdgeId, Selector, Stage};
 use windtunnel_graph::Graph;
 use windtunnel_machine::{Cluster, Machine, Protocol};
 use windtunnel_network::{PathId, Paths};
@@ -72,7 +72,7 @@ impl RunPlan {
         let mut lowered: IdVec<CommunicatorId, Lowered> = IdVec::default();
         for (communicator, calls) in wiring.communicators.values().zip(wiring.calls().values()) {
             let devices: Vec<u32> = communicator.members.iter().map(|&rank| device_of_rank[rank as usize]).collect();
-            lowered.push(lower(communicator, calls, &devices, &cluster, &mut selector, settings.lowering)?);
+            lowered.push(lower(graph, communicator, calls, &devices, &cluster, &mut selector, settings.lowering)?);
         }
         drop(selector);
         let partition = match settings.exhaustive || wiring.ranked_tag.is_some() {
@@ -107,7 +107,7 @@ fn chart_courses(
             let plan = &mut cast.plans[PlanId(courses.len() as u32)];
             let (routed, protocol) = (&lowered.routed[call.routed].0, call.decision.protocol);
             let (costs, timing) =
-                (Costs { machine, protocol }, routed.timing(machine, &call.decision, plan.call.bytes));
+                (routed.costs(machine, protocol), routed.timing(machine, &call.decision, plan.call.bytes));
             let mut with_path = |stage: &Stage| {
                 let new_path = || quotient.phase_path(routed, stage.phase, party, costs);
                 (*stage, *phase_paths.entry((call.routed, stage.phase, protocol)).or_insert_with(new_path))

@@ -63,6 +63,7 @@ impl<'a> Quotient<'a> {
     /// The script of a party's `index`th message graph, and the edge that each of its edges stands for.
     pub fn script(&self, wired: &WiredGraph, index: usize, party: &Party) -> (Script, IdVec<EdgeId, EdgeId>) {
         let (full, mut graph) = (&wired.graph, MessageGraph::default());
+        graph.awaits_deliveries = full.awaits_deliveries;
         let colour = |item| self.partition.of_graph(party.communicator, index, item).0;
         let mut known = FxHashMap::default();
         let class_of = |(id, node): (NodeId, &Node)| {

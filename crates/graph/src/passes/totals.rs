@@ -52,7 +52,7 @@ impl Totals {
                     totals.transcendentals += runs * work.transcendentals as f64;
                     totals.bytes_accessed += runs * work.bytes as f64;
                 }
-                OpKind::Collective { kind, groups, bytes, number } => {
+                OpKind::Collective { kind, groups, bytes, number, .. } => {
                     use CollectiveKind::*;
                     group_size = graph.groups[groups].size();
                     let sharded = matches!(kind, AllGather | ReduceScatter | Gather | Scatter);

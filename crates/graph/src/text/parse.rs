@@ -213,7 +213,9 @@ impl<'a> Parser<'a> {
                 let groups = statement.optional("groups", |name| look_up(&self.groups, "earlier `groups`", name))?;
                 let groups = groups.unwrap_or_else(|| self.graph.groups.intern(Groups::all(self.graph.devices)));
                 let number = statement.optional("type", number_type)?.unwrap_or(NumberType::F32);
-                OpKind::Collective { kind, groups, bytes, number }
+                let loads =
+                    statement.optional("loads", |text| Ok(self.graph.loads.intern(list(text, ',', small_count)?)))?;
+                OpKind::Collective { kind, groups, bytes, number, loads }
             }
             _ => {
                 let others = ["compute", "copy", "delay", "wait", "send", "recv", "loop", "branch", "call"];

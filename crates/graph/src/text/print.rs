@@ -146,11 +146,12 @@ impl<'a> Printer<'a> {
                 self.attribute("time", join(work.duration, ""));
             }
             OpKind::Delay(time) => self.attribute("time", time),
-            OpKind::Collective { kind, groups, bytes, number } => {
+            OpKind::Collective { kind, groups, bytes, number, loads } => {
                 if *kind != CollectiveKind::Barrier {
                     self.attribute("bytes", show_size(*bytes));
                 }
                 self.out += &format!(" type={} groups=g{}", number.name(), groups.0);
+                self.attribute("loads", join(loads.iter().flat_map(|&loads| &self.graph.loads[loads]), ","));
             }
             OpKind::Permute { pairs, bytes } => self.out += &format!(" bytes={} pairs=p{}", show_size(*bytes), pairs.0),
             OpKind::Send(transfer) | OpKind::Receive(transfer) => {

@@ -1,4 +1,4 @@
-//! A dragonfly as a circle of groups, each a small circle of routers.
+//! A dragonfly with its routers round one circle: local links outside it, and global links inside.
 
 use windtunnel_base::units::show_count;
 
@@ -8,42 +8,43 @@ use crate::Fabric;
 use crate::topology::Dragonfly;
 
 const MAX_GROUPS: u32 = 9;
-const MAX_ROUTERS: u32 = 8;
-const GROUP_RADIUS: f64 = 66.0;
+const MAX_IN_GROUP: u32 = 8;
+const MAX_ROUTERS: u32 = 40;
+/// Room outside the circle, for the local links.
+const RIM: f64 = 64.0;
 
 pub fn draw(dragonfly: &Dragonfly, spec: &Fabric) -> Canvas {
     let (plan, mut canvas) = (&dragonfly.plan, Canvas::default());
-    let size = plan.routers_per_group;
-    let (groups, routers) = (dragonfly.groups.min(MAX_GROUPS), size.min(MAX_ROUTERS));
-    let slots = groups + u32::from(groups < dragonfly.groups);
-    let radius = if groups == 1 { 0.0 } else { (f64::from(slots) * 26.0).max(130.0) };
-    let centre = |group| on_circle((WIDTH / 2.0, radius + GROUP_RADIUS + 8.0), radius, group, slots);
-    let place = |router: u32| {
-        on_circle(
-            centre(router / size),
-            if size > 1 { 47.0 } else { 0.0 },
-            router % size,
-            routers + u32::from(routers < size),
-        )
-    };
+    let (size, groups) = (plan.routers_per_group, dragonfly.groups.min(MAX_GROUPS));
+    let routers = size.min(MAX_IN_GROUP).min(MAX_ROUTERS / groups);
+    // Each group is followed by an empty slot.
+    let per_group = routers + 1 + u32::from(routers < size);
+    let slots = groups * per_group + if groups < dragonfly.groups { 2 } else { 0 };
+    let radius = (f64::from(slots) * 4.8).max(150.0);
+    let centre = (WIDTH / 2.0, radius + RIM);
+    let slot = |slot: u32| on_circle(centre, radius, slot, slots);
+    let place = |router: u32| slot(router / size * per_group + router % size);
+    let hub = |group: u32| on_circle(centre, radius - 50.0, group * per_group + routers / 2, slots);
     let (local, global) = (Pen::solid(COLOURS[0]), Pen::solid(COLOURS[1]));
-    let is_bundled = routers < size || dragonfly.parallel > 8;
+    let is_bundled = groups > 1 && (routers < size || dragonfly.parallel > 8);
     for group in 0..groups {
-        canvas.area(centre(group), 2.0 * GROUP_RADIUS, 2.0 * GROUP_RADIUS, GROUP_RADIUS);
         let members = group * size..group * size + routers;
         for router in members.clone() {
             canvas.switch(place(router), 22.0, INK, &router.to_string());
-            (router + 1..members.end).for_each(|peer| canvas.line(place(router), place(peer), local));
+            for peer in router + 1..members.end {
+                let bulge = if peer == router + 1 { 0.0 } else { 12.0 + 8.0 * f64::from(peer - router) };
+                canvas.arc(place(router), place(peer), bulge, local);
+            }
+            if is_bundled {
+                canvas.line(place(router), hub(group), global.wide(0.7));
+            }
         }
         if routers < size {
             canvas.gap(place(members.end));
         }
         for other in group + 1..groups {
-            let (from, to) = (centre(group), centre(other));
-            let rim = GROUP_RADIUS / ((to.0 - from.0).powi(2) + (to.1 - from.1).powi(2)).sqrt();
-            let between = |share: f64| (from.0 + (to.0 - from.0) * share, from.1 + (to.1 - from.1) * share);
             if is_bundled {
-                canvas.line(between(rim), between(1.0 - rim), global.wide(2.5));
+                canvas.line(hub(group), hub(other), global.wide(1.6));
                 continue;
             }
             for copy in 0..dragonfly.parallel {
@@ -53,13 +54,13 @@ pub fn draw(dragonfly: &Dragonfly, spec: &Fabric) -> Canvas {
         }
     }
     if groups < dragonfly.groups {
-        canvas.gap(centre(groups));
+        canvas.gap(slot(groups * per_group));
     }
-    canvas.legend.push((local, format!("local: {}", show_link(spec.bandwidth, spec.latency))));
+    canvas.legend.push((local, format!("in a group: {}", show_link(spec.bandwidth, spec.latency))));
     if groups > 1 {
         let link =
             show_link(plan.global_bandwidth.unwrap_or(spec.bandwidth), plan.global_latency.unwrap_or(spec.latency));
-        canvas.legend.push((global, format!("global: {link}")));
+        canvas.legend.push((global, format!("between groups: {link}")));
     }
     if groups < dragonfly.groups || routers < size {
         let (all_groups, all_routers) =
@@ -68,11 +69,10 @@ pub fn draw(dragonfly: &Dragonfly, spec: &Fabric) -> Canvas {
             .notes
             .push(format!("A part is drawn: {groups} of {all_groups}, and {routers} of {all_routers} in each."));
     }
-    if is_bundled && groups > 1 {
-        canvas
-            .notes
-            .push(format!("A line between two groups stands for {}.", show_count(dragonfly.parallel.into(), "cable")));
+    if is_bundled {
+        let cables = show_count(dragonfly.parallel.into(), "cable");
+        canvas.notes.push(format!("A line between two groups stands for {cables}, on any of their routers."));
     }
-    canvas.height = (0..slots).map(|group| centre(group).1).fold(0.0, f64::max) + GROUP_RADIUS + 8.0;
+    canvas.height = 2.0 * (radius + RIM);
     canvas
 }

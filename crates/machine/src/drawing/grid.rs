@@ -61,8 +61,8 @@ fn lattice(canvas: &mut Canvas, grid: &Grid, axes: &[usize]) -> Vec<(u32, Point)
     let shown: Vec<u32> = axes.iter().zip(limits).map(|(&axis, limit)| grid.shape[axis].min(limit)).collect();
     let pitch = if shown.first() > Some(&8) { 52.0 } else { 76.0 };
     let steps = match is_deep {
-        true if shown[0] <= 4 => [(170.0, 0.0), (0.0, 112.0), (40.0, -25.0)],
-        true => [(104.0, 0.0), (0.0, 112.0), (24.0, -25.0)],
+        true if shown[0] <= 4 => [(170.0, 0.0), (0.0, 124.0), (40.0, -22.0)],
+        true => [(104.0, 0.0), (0.0, 128.0), (25.0, -23.0)],
         false => [(pitch, 0.0), (0.0, pitch), (0.0, 0.0)],
     };
     let reach = |view: usize| shown.get(view).map_or(0.0, |&count| f64::from(count - 1));
@@ -87,7 +87,7 @@ fn lattice(canvas: &mut Canvas, grid: &Grid, axes: &[usize]) -> Vec<(u32, Point)
                 _ => canvas.arc(at, moved(at, view, step.into()), 9.0 + 3.0 * f64::from(step), pen.wide(0.8)),
             }
         }
-        let stub = 30.0 / (steps[view].0.powi(2) + steps[view].1.powi(2)).sqrt();
+        let stub = 26.0 / (steps[view].0.powi(2) + steps[view].1.powi(2)).sqrt();
         for (forwards, end, sign) in [(true, shown[view] - 1, 1.0), (false, 0, -1.0)] {
             let is_cropped = forwards && shown[view] < grid.shape[axis];
             if coordinate != end || !(is_cropped || grid.wraps(axis) && !is_complete) {
@@ -96,10 +96,11 @@ fn lattice(canvas: &mut Canvas, grid: &Grid, axes: &[usize]) -> Vec<(u32, Point)
             let peer = grid.neighbour(router, axis, forwards);
             // In depth, all the wrap-around links would hide the rest.
             match place(peer).filter(|_| !is_deep || router == 0 || peer == 0) {
+                Some(to) if !forwards && grid.is_twisted(axis) => canvas.line(at, to, pen.dashed()),
                 Some(to) if !forwards => canvas.arc(at, to, 18.0, pen.dashed()),
                 Some(_) => {}
                 None => {
-                    canvas.line(at, moved(at, view, sign * stub), pen.dashed());
+                    canvas.line(at, moved(at, view, sign * stub), if is_cropped { pen } else { pen.dashed() });
                     has_stubs = true;
                 }
             }

@@ -55,7 +55,7 @@ fn picture(fabric: &BuiltFabric) -> Canvas {
         canvas.notes.push(format!("Each box is a router for {nics}, not drawn, on links of {link}."));
     }
     if spec.devices_per_nic > 1 {
-        canvas.notes.push(format!("{} devices share each NIC.", spec.devices_per_nic));
+        canvas.notes.push(format!("{} devices share each NIC.", show_count(spec.devices_per_nic.into(), "")));
     }
     if spec.nics_per_device > 1 {
         canvas.notes.push(format!("One of {} like planes is drawn.", spec.nics_per_device));
@@ -118,10 +118,10 @@ impl Page {
 fn figures(survey: &Survey) -> String {
     let copies = match survey.copies {
         1 => String::new(),
-        copies => format!("One of {} copies: ", show_count(copies.into(), "")),
+        copies => format!("One of {} copies. ", show_count(copies.into(), "")),
     };
     format!(
-        "{copies}{}. {}, {}, {}; {}; bisection {}{}.",
+        "{copies}Shape: {}. {}, {}, {}; {}; bisection {}{}.",
         survey.shape,
         show_count(survey.devices.into(), "device"),
         show_switches(survey.switches),

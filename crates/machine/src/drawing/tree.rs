@@ -115,7 +115,11 @@ fn join(canvas: &mut Canvas, tree: &FatTree, tier: usize, children: &[Group], y:
         canvas.switch((x, y), (slot - 4.0).min(46.0), INK, "");
         let below = children.iter().flat_map(|child| &child.switches);
         for &(_, from) in below.filter(|(child, _)| parents(*child).contains(&switch)) {
-            canvas.line((from, y + ROW - 10.0), (x, y + 10.0), Pen::solid(GREY).wide(0.9));
+            canvas.line(
+                (from, y + ROW - 10.0),
+                (x, y + 10.0),
+                Pen::solid(GREY).wide(if switches.len() > 8 { 0.4 } else { 0.9 }),
+            );
         }
     }
     Group { tree: children[0].tree, port: children[0].port, extent, switches }
@@ -168,7 +172,7 @@ fn chosen_nics(tree: &FatTree, nodes: u32) -> Vec<u32> {
         })
     };
     // The gaps take room too.
-    let room = if tree.rails > 1 { MAX_NICS } else { 24 };
+    let room = if tree.rails > 1 && rails.len() == tree.rails as usize { MAX_NICS } else { 24 };
     let mut limits = vec![1; sizes.len()];
     for level in (0..room).flat_map(|_| 0..sizes.len()) {
         limits[level] += 1;

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use windtunnel_base::files::read_text;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
+use windtunnel_graph::NumberType;
 
 use super::tree::{Node, Origin, Source, Table, Value, position, remove, same_word};
 use crate::PRESETS;
-use crate::topology::SHAPE_KEYS;
+use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_EXTENDS: usize = 16;
@@ -103,25 +104,49 @@ fn child<'a>(node: &'a mut Node, key: &str) -> Option<&'a mut Node> {
 fn overlay(base: &mut Node, mut over: Node) -> Result<()> {
     if let (Some(old_fabrics), Some(new_fabrics)) = (child(base, "fabric"), child(&mut over, "fabric")) {
         for (name, new) in new_fabrics.table_mut()? {
-            let Some(old) = child(old_fabrics, name) else { continue };
-            let topology = |fabric: &mut Node| Some(child(fabric, "topology")?.scalar().ok()?.to_owned());
-            let changes_topology = topology(new).zip(topology(old)).is_some_and(|(new, old)| !same_word(&new, &old));
-            let mut stale = if changes_topology { SHAPE_KEYS.to_vec() } else { Vec::new() };
-            if ["size", "max_size", "shape", "links"].into_iter().any(|key| child(new, key).is_some()) {
-                stale.extend(["size", "max_size", "shape"]);
-            }
-            stale.extend(child(new, "shape").map(|_| "dimensions"));
-            old.table_mut()?.retain(|(key, _)| !stale.iter().any(|stale| same_word(stale, key)));
+            child(old_fabrics, name).map_or(Ok(()), |old| drop_superseded(old, new))?;
         }
     }
-    let old_flops = child(base, "device").and_then(|device| child(device, "flops"));
-    let new_flops = child(&mut over, "device").and_then(|device| child(device, "flops"));
-    if let Some(old) = old_flops.filter(|old| old.scalar().is_ok() && new_flops.is_some()) {
-        // One rate for all types must outlive a new rate for one of them.
-        old.value = Value::Table(vec![("other".into(), old.clone())]);
+    merge(base, over);
+    Ok(())
+}
+
+fn drop_superseded(old: &mut Node, new: &mut Node) -> Result<()> {
+    let word = |fabric: &mut Node, key| Some(child(fabric, key)?.scalar().ok()?.trim().to_owned());
+    let topologies = word(old, "topology").zip(word(new, "topology"));
+    let mut stale = topologies.map_or(Vec::new(), |(old, new)| superseded_keys(&old, &new));
+    if ["size", "max_size", "shape", "links"].into_iter().any(|key| child(new, key).is_some()) {
+        stale.extend(["size", "max_size", "shape"]);
+        // A new size keeps the number of axes, whichever key gave it.
+        let axes = child(old, "shape").map(|shape| match &shape.value {
+            Value::List(sizes) => (sizes.len(), shape.origin.clone()),
+            _ => (shape.scalar().map_or(1, |text| text.split(SHAPE_SEPARATORS).count()), shape.origin.clone()),
+        });
+        if let Some((axes, origin)) = axes.filter(|_| child(old, "dimensions").is_none()) {
+            old.table_mut()?.push(("dimensions".into(), Node { value: Value::Scalar(axes.to_string()), origin }));
+        }
+    }
+    stale.extend(child(new, "shape").map(|_| "dimensions"));
+    stale.extend(word(new, "transfer").filter(|transfer| same_word(transfer, "one-sided")).map(|_| "eager_limit"));
+    old.table_mut()?.retain(|(key, _)| !stale.iter().any(|stale| same_word(stale, key)));
+    Ok(())
+}
+
+/// Merges so that a new rate for one number type replaces that type's rate, however it was spelt, and no other.
+fn merge(base: &mut Node, mut over: Node) {
+    let old = child(base, "device").and_then(|device| child(device, "flops"));
+    let new = child(&mut over, "device").and_then(|device| child(device, "flops"));
+    if let (Some(old), Some(Node { value: Value::Table(new), .. })) = (old, new) {
+        let is_restated = |key: &str| {
+            new.iter()
+                .any(|(new, _)| NumberType::from_name(new).is_some_and(|new| Some(new) == NumberType::from_name(key)))
+        };
+        match &mut old.value {
+            Value::Table(rates) => rates.retain(|(key, _)| !is_restated(key)),
+            _ => old.value = Value::Table(vec![("other".into(), old.clone())]),
+        }
     }
     base.merge(over);
-    Ok(())
 }
 
 /// Lays `KEY=VALUE` settings over `tree`, as one more file would.
@@ -146,7 +171,7 @@ pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
             }
         }
         let nest = |node, key: &&str| Node { value: Value::Table(vec![((*key).into(), node)]), origin: origin.clone() };
-        layer.merge(path.iter().rev().fold(Node::parse_setting(value.trim(), &origin), nest));
+        merge(&mut layer, path.iter().rev().fold(Node::parse_setting(value.trim(), &origin), nest));
     }
     overlay(tree, layer)
 }

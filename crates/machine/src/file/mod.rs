@@ -13,7 +13,7 @@ use tree::Value;
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::NumberType;
 
-use crate::topology::Blueprint;
+use crate::topology::{Blueprint, SHAPE_KEYS};
 use crate::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
 
 /// Routes keep the fabrics that they cross in one byte.
@@ -81,8 +81,9 @@ fn flops(device: &mut Section) -> Result<Vec<(Option<NumberType>, f64)>> {
         for key in table.keys() {
             let number = NumberType::from_name(&key);
             if number.is_some() || key.eq_ignore_ascii_case("other") {
-                // A later spelling of the same type, such as `fp8` over `f8`, wins.
-                rates.retain(|(known, _)| *known != number);
+                if rates.iter().any(|(known, _)| *known == number) {
+                    return Err(table.error(format!("`{key}` is another name for a type that has its rate already")));
+                }
                 rates.extend(table.optional(&key, FLOP_RATE)?.map(|rate| (number, rate)));
             }
         }
@@ -163,6 +164,7 @@ fn check_stacking(inner: Option<&Fabric>, outer: &Fabric) -> Result<()> {
 
 fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
     section.note("name", Resolved::Text(name.into()));
+    let states_topology = section.has("topology");
     let blueprint = Blueprint::read(section)?;
     let concentration = blueprint.concentration;
     let devices_per_nic = if blueprint.is_switched() { section.or("devices_per_nic", COUNT, "1")? } else { 1 };
@@ -201,7 +203,7 @@ fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
         software_latency: section.or("software_latency", TIME, "0 us")?,
         efficiency: section.or("efficiency", EFFICIENCY, "1")?,
     };
-    Ok(Fabric {
+    let fabric = Fabric {
         name: name.into(),
         size,
         max_size,
@@ -221,7 +223,15 @@ fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
         costs,
         protocols: section.nested("protocol", |table| protocols(table, costs))?,
         blueprint,
-    })
+    };
+    let misplaced = SHAPE_KEYS.iter().find(|key| section.has(key)).and_then(|key| Some((key, section.take(key)?)));
+    match misplaced.filter(|_| states_topology) {
+        Some((key, node)) => {
+            let topology = fabric.topology_name();
+            Err(node.origin.error(format!("`fabric.{name}.{key}` does not apply to this {topology} fabric")))
+        }
+        None => Ok(fabric),
+    }
 }
 
 fn protocols(table: &mut Section, defaults: ProtocolCosts) -> Result<Vec<(Protocol, ProtocolCosts)>> {
@@ -236,5 +246,12 @@ fn protocols(table: &mut Section, defaults: ProtocolCosts) -> Result<Vec<(Protoc
     let others = &Protocol::ALL[1..];
     let stated: Vec<_> = others.iter().copied().filter(|protocol| table.has(protocol.name())).collect();
     others.iter().for_each(|protocol| table.expect(&[protocol.name()]));
-    stated.into_iter().map(|protocol| Ok((protocol, table.nested(protocol.name(), costs)?))).collect()
+    let read = |protocol: Protocol| {
+        let node = table.take(protocol.name()).expect("the file states it");
+        let (costs, resolved) = table.within(protocol.name(), node, costs)?;
+        // Noted even if it is empty, since naming a protocol offers it to the library.
+        table.note(protocol.name(), resolved);
+        Ok((protocol, costs))
+    };
+    stated.into_iter().map(read).collect()
 }

@@ -3,10 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use windtunnel_base::units::show_count;
-
+use super::Plane;
 use super::min_cut::min_cut;
-use super::{Plane, show_switches};
 use crate::topology::{Custom, Topology};
 
 /// Halves are grown from this many devices.
@@ -18,7 +16,7 @@ pub fn measure(custom: &Custom) -> Plane {
     let grown = (0..SEEDS.min(devices)).map(|seed| grow_half(custom, seed * devices / SEEDS.min(devices)));
     let cuts = std::iter::once(numbered).chain(grown).map(|half: Vec<bool>| min_cut(custom, &half));
     Plane {
-        shape: format!("{} and {}", show_count(devices.into(), "device"), show_switches(switches)),
+        shape: "link by link".into(),
         switches,
         cables: custom.plan.cables.len() as u64,
         diameter: (0..devices).step_by(64).try_fold(0, |most, first| Some(farthest(custom, first)?.max(most))),

@@ -54,6 +54,10 @@ pub fn measure(grid: &Grid, terminals: Terminals, bandwidth: f64) -> Plane {
         (lines.iter().map(|line| line.diameter()).sum(), bisection, is_exact)
     };
     let mut shape = grid.shape.iter().map(u32::to_string).collect::<Vec<_>>().join("x");
+    if grid.shape.len() == 1 {
+        let line = if grid.wraps(0) { "ring" } else { "line" };
+        shape = format!("{} of {shape}", if is_complete { "clique" } else { line });
+    }
     if terminals.per_router > 1 {
         shape += &format!(", {} devices on each router", terminals.per_router);
     }

@@ -4,14 +4,14 @@ use rustc_hash::FxHashMap;
 use windtunnel_base::{MAX_DEVICES, Picos, Result};
 
 use super::fat_tree::{FatTree, MAX_TIERS, Rails};
-use super::grid::{Grid, MAX_AXES, Wiring, most_even_shape};
+use super::grid::{Grid, MAX_AXES, Wiring, check_twist, most_even_shape};
 use super::valiant::Valiant;
 use super::{Topology, custom, dragonfly, fat_tree};
 use crate::file::section::*;
-use crate::file::tree::Value;
+use crate::file::tree::{Value, same_word};
 use crate::{Fabric, Resolved};
 
-/// Keys that belong to some topologies only. A file that changes an inherited topology drops them.
+/// Keys that belong to some topologies only.
 pub const SHAPE_KEYS: &[&str] = &[
     "radix",
     "tiers",
@@ -33,6 +33,28 @@ pub const SHAPE_KEYS: &[&str] = &[
     "in_network_reduction",
     "reduction_rate",
 ];
+
+/// Between the sizes of a shape that is written as text.
+pub const SHAPE_SEPARATORS: [char; 4] = ['x', 'X', '×', ','];
+
+const NIC_KEYS: &[&str] =
+    &["devices_per_nic", "terminal_bandwidth", "terminal_latency", "in_network_reduction", "reduction_rate"];
+const TREES: &[&str] = &["fat-tree", "rail-optimized", "rail-optimised", "rail-only"];
+const GRIDS: &[&str] = &["torus", "mesh", "twisted-torus", "hyperx", "flattened-butterfly"];
+
+/// The inherited keys that lose their meaning when a fabric's topology changes from `old` to `new`.
+pub fn superseded_keys(old: &str, new: &str) -> Vec<&'static str> {
+    let both_in =
+        |family: &[&str]| [old, new].iter().all(|name| family.iter().any(|known| same_word(known, name.trim())));
+    if same_word(old.trim(), new.trim()) || both_in(TREES) {
+        Vec::new()
+    } else if both_in(GRIDS) {
+        vec!["wrap_from"]
+    } else {
+        let keeps_nics = both_in(&[TREES, &["switch", "dragonfly"]].concat());
+        SHAPE_KEYS.iter().copied().filter(|key| !(keeps_nics && NIC_KEYS.contains(key))).collect()
+    }
+}
 
 type ReadKeys = fn(&mut Section) -> Result<Kind>;
 
@@ -161,8 +183,8 @@ impl Blueprint {
             if valiant { Box::new(Valiant { minimal, routers: ports }) } else { minimal }
         };
         Ok(match &self.kind {
-            Kind::Switch => Box::new(FatTree::single_switch(ports)),
-            Kind::Tree(plan) => Box::new(FatTree::new(plan.clone(), ports, nics_per_node, bandwidth, latency)?),
+            Kind::Switch => Box::new(FatTree::single_switch(ports, fabric)),
+            Kind::Tree(plan) => Box::new(FatTree::new(plan.clone(), ports, nics_per_node, fabric)?),
             Kind::Grid { shape, axes, wiring, routing } => {
                 let shape = shape.clone().unwrap_or_else(|| most_even_shape(ports, *axes));
                 let grid = Grid::new(shape, *wiring, *routing == GridRouting::Adaptive, bandwidth, latency)?;
@@ -177,21 +199,16 @@ impl Blueprint {
 }
 
 fn tree(section: &mut Section, rails: Rails) -> Result<Kind> {
-    let plan = fat_tree::Plan {
-        radix: section.or("radix", COUNT, "64")?,
-        tiers: section.optional("tiers", COUNT)?,
-        oversubscription: section.or("oversubscription", RATIO, "1")?,
-        hashed: section.choice("routing", &[("spray", false), ("adaptive", false), ("ecmp", true)])?,
-        rails,
-    };
-    let fault = if plan.radix < 2 || plan.tiers > Some(MAX_TIERS) {
-        format!("`radix` must be at least 2, and `tiers` at most {MAX_TIERS}")
-    } else if plan.oversubscription + 1.0 > f64::from(plan.radix) {
-        format!("a leaf of radix {} cannot be oversubscribed {} to 1", plan.radix, plan.oversubscription)
-    } else if plan.oversubscription > 1.0 && plan.tiers == Some(1) {
-        "a tree of one tier has no uplinks to oversubscribe".into()
-    } else {
-        return Ok(Kind::Tree(plan));
+    let (radix, tiers) = (section.or("radix", COUNT, "64")?, section.optional("tiers", COUNT)?);
+    let oversubscription = section.or("oversubscription", RATIO, "1")?;
+    let hashed = section.choice("routing", &[("spray", false), ("adaptive", false), ("ecmp", true)])?;
+    let fault = match fat_tree::split_leaf(radix, oversubscription) {
+        _ if radix < 2 || tiers > Some(MAX_TIERS) => {
+            format!("`radix` must be at least 2, and `tiers` at most {MAX_TIERS}")
+        }
+        _ if oversubscription > 1.0 && tiers == Some(1) => "a tree of one tier has no uplinks to oversubscribe".into(),
+        None => format!("the ports of a leaf of radix {radix} cannot be split {oversubscription} to 1"),
+        Some(leaf) => return Ok(Kind::Tree(fat_tree::Plan { radix, tiers, leaf, hashed, rails })),
     };
     Err(section.error(fault))
 }
@@ -209,9 +226,8 @@ fn grid(section: &mut Section, wiring: Wiring) -> Result<Kind> {
     let shape = match section.take("shape") {
         None => None,
         Some(node) => {
-            let sizes = |text: &str| {
-                text.split(['x', 'X', '×', ',']).map(|size| Ok(COUNT(size)?.0)).collect::<Result<Vec<_>>>()
-            };
+            let sizes =
+                |text: &str| text.split(SHAPE_SEPARATORS).map(|size| Ok(COUNT(size)?.0)).collect::<Result<Vec<_>>>();
             let shape = match &node.value {
                 Value::List(items) => items.iter().map(|item| Ok(section.read("shape", item, COUNT)?.0)).collect(),
                 _ => section.read("shape", &node, sizes),
@@ -221,6 +237,9 @@ fn grid(section: &mut Section, wiring: Wiring) -> Result<Kind> {
                 return Err(node
                     .origin
                     .error(format!("a shape has 1 to {MAX_AXES} axes and at most {MAX_DEVICES} routers")));
+            }
+            if wiring == Wiring::Twisted {
+                check_twist(&shape).map_err(|error| node.origin.place(error))?;
             }
             section.note("shape", Resolved::List(shape.iter().map(|&size| Resolved::Number(size.into())).collect()));
             Some(shape)
@@ -274,9 +293,15 @@ fn custom(section: &mut Section) -> Result<Kind> {
         links.iter().flat_map(|((ends, ..), _)| ends).filter_map(|end| number(end)).max().map_or(0, |last| last + 1);
     let (mut switches, mut numbers, mut cables) = (Vec::new(), FxHashMap::default(), Vec::new());
     for ((names, bandwidth, latency), origin) in links {
+        // A slip such as `-1` or `2.0` must not become a switch.
+        let is_slip =
+            |end: &&String| number(end).is_none() && end.chars().all(|c| c.is_ascii_digit() || "-+.,".contains(c));
+        if let Some(end) = names.iter().find(is_slip) {
+            return Err(origin.error(format!("`{end}` is neither a device's number nor a switch's name")));
+        }
         let ends = names.map(|end| {
             number(&end).unwrap_or_else(|| {
-                *numbers.entry(end.clone()).or_insert_with(|| {
+                *numbers.entry(end.to_lowercase().replace(['-', ' '], "_")).or_insert_with(|| {
                     switches.push(end);
                     devices + switches.len() as u32 - 1
                 })

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::OnceLock;
 
-use windtunnel_base::Picos;
+use windtunnel_base::{Picos, Result};
 
-use super::{Form, Loads, Topology};
+use super::{Crowd, Form, Loads, Topology, check_pairs};
 
 /// Each device that is a destination keeps a distance for every node.
 pub const MAX_NODES: usize = 1 << 14;
@@ -77,11 +77,29 @@ impl Custom {
         })
     }
 
-    /// The links on a shortest way between two devices.
-    pub fn hops(&self, from: u32, to: u32) -> Option<u32> {
-        Some(self.distances_to(to)[from as usize])
-            .filter(|&distance| distance != u32::MAX)
-            .map(|distance| distance % RELUCTANCE)
+    /// Loads the ways from all of `senders` to one device, and returns the latency of the slowest.
+    fn drain(&self, senders: &Crowd, to: u32, weight: f64, add: &mut dyn FnMut(u32, f64)) -> Option<Picos> {
+        let distances = self.distances_to(to);
+        let start = |&(from, count): &(u32, f64)| ((distances[from as usize], from), (weight * count, Picos::ZERO));
+        let mut reached: BTreeMap<_, _> = senders.iter().map(start).collect();
+        loop {
+            // Farthest first, so that all that reaches a node has arrived before it is passed on.
+            let ((distance, node), (weight, latency)) = reached.pop_last()?;
+            if node == to || distance == u32::MAX {
+                return (node == to).then_some(latency);
+            }
+            let leads_on = |next: u32| {
+                self.step(next, to).is_some_and(|step| distances[next as usize].saturating_add(step) == distance)
+            };
+            let onward = self.neighbours[node as usize].iter().filter(|&&(next, _)| leads_on(next));
+            let share = weight / onward.clone().count() as f64;
+            for &(next, link) in onward {
+                add(link, share);
+                let arrival = reached.entry((distances[next as usize], next)).or_default();
+                let hop = self.plan.cables[link as usize / 2].latency.unwrap_or(self.latency);
+                *arrival = (arrival.0 + share, arrival.1.max(latency + hop));
+            }
+        }
     }
 }
 
@@ -99,27 +117,14 @@ impl Topology for Custom {
     }
 
     fn route(&self, from: u32, to: u32, weight: f64, loads: &mut Loads) -> Option<Picos> {
-        self.hops(from, to)?;
-        let distances = self.distances_to(to);
-        // Farthest first, so that all that reaches a node has arrived before it is passed on.
-        let mut reached = BTreeMap::from([((distances[from as usize], from), (weight, Picos::ZERO))]);
-        loop {
-            let ((distance, node), (weight, latency)) = reached.pop_last()?;
-            if node == to {
-                return Some(latency);
-            }
-            let leads_on = |next: u32| {
-                self.step(next, to).is_some_and(|step| distances[next as usize].saturating_add(step) == distance)
-            };
-            let onward = self.neighbours[node as usize].iter().filter(|&&(next, _)| leads_on(next));
-            let share = weight / onward.clone().count() as f64;
-            for &(next, link) in onward {
-                loads.push((link, share));
-                let arrival = reached.entry((distances[next as usize], next)).or_default();
-                let hop = self.plan.cables[link as usize / 2].latency.unwrap_or(self.latency);
-                *arrival = (arrival.0 + share, arrival.1.max(latency + hop));
-            }
-        }
+        self.drain(&[(from, 1.0)], to, weight, &mut |link, share| loads.push((link, share)))
+    }
+
+    fn between(&self, senders: &Crowd, receivers: &Crowd, add: &mut dyn FnMut(u32, f64)) -> Result<Option<Picos>> {
+        check_pairs(senders, receivers)?;
+        let slower =
+            |slowest: Picos, &(to, count): &(u32, f64)| Some(slowest.max(self.drain(senders, to, count, add)?));
+        Ok(receivers.iter().try_fold(Picos::ZERO, slower))
     }
 
     fn switch_of(&self, device: u32) -> u32 {

@@ -6,6 +6,9 @@
 use windtunnel_base::{Diagnostic, Picos, Result};
 
 use super::{Crowd, Form, Loads, Topology, flow_hash, tally, total, walk_pairs, weight_of};
+use crate::Fabric;
+
+pub const MAX_TIERS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rails {
@@ -20,7 +23,8 @@ pub enum Rails {
 pub struct Plan {
     pub radix: u32,
     pub tiers: Option<u32>,
-    pub oversubscription: f64,
+    /// The ports of a leaf that go down, and those that go up.
+    pub leaf: (u32, u32),
     pub hashed: bool,
     pub rails: Rails,
 }
@@ -52,17 +56,26 @@ pub struct FatTree {
     links: u64,
 }
 
+/// The largest split of a leaf's ports, down and up, whose ratio is within 1% of `oversubscription`.
+pub fn split_leaf(radix: u32, oversubscription: f64) -> Option<(u32, u32)> {
+    let most = (f64::from(radix) / (oversubscription + 1.0)).ceil() as u32;
+    (1..=most).rev().find_map(|up| {
+        let down = f64::from(up) * oversubscription;
+        let is_near = (down.round() - down).abs() <= 0.01 * down;
+        (is_near && down.round() as u32 + up <= radix).then_some((down.round() as u32, up))
+    })
+}
+
 impl FatTree {
-    pub fn single_switch(ports: u32) -> Self {
-        let plan =
-            Plan { radix: ports.max(2), tiers: Some(1), oversubscription: 1.0, hashed: false, rails: Rails::None };
-        Self::new(plan, ports, 1, 0.0, Picos::ZERO).expect("a switch has as many ports as it needs")
+    pub fn single_switch(ports: u32, fabric: &Fabric) -> Self {
+        let plan = Plan { radix: ports.max(2), tiers: Some(1), leaf: (1, 1), hashed: false, rails: Rails::None };
+        Self::new(plan, ports, 1, fabric).expect("a switch has as many ports as it needs")
     }
 
-    pub fn new(plan: Plan, ports: u32, nics_per_node: u32, bandwidth: f64, latency: Picos) -> Result<Self> {
+    pub fn new(plan: Plan, ports: u32, nics_per_node: u32, fabric: &Fabric) -> Result<Self> {
+        let Fabric { bandwidth, latency, terminal_bandwidth, .. } = *fabric;
         let (radix, half) = (plan.radix, u64::from(plan.radix / 2));
-        let up = ((f64::from(radix) / (plan.oversubscription + 1.0)) as u32).max(1);
-        let leaf_ports = ((f64::from(up) * plan.oversubscription) as u32).min(radix - up);
+        let (leaf_ports, up) = plan.leaf;
         let rails = if plan.rails == Rails::None { 1 } else { nics_per_node };
         let nodes = ports.div_ceil(rails);
         let trees = if plan.rails == Rails::Only { rails } else { 1 };
@@ -76,7 +89,7 @@ impl FatTree {
             _ => (u64::from(leaf_ports) * u64::from(radix)).saturating_mul(half.saturating_pow(tiers - 2)),
         };
         // One switch has no uplinks to oversubscribe and no rails to follow.
-        let fewest = if plan.oversubscription > 1.0 || plan.rails == Rails::Optimised { 2 } else { 1 };
+        let fewest = if leaf_ports > up || plan.rails == Rails::Optimised { 2 } else { 1 };
         let tiers =
             plan.tiers.or((fewest..=MAX_TIERS).find(|&tiers| capacity(tiers) >= span_with(tiers))).unwrap_or(MAX_TIERS);
         if capacity(tiers) < span_with(tiers) || span_with(tiers) > u64::from(u32::MAX / 4) {
@@ -86,11 +99,12 @@ impl FatTree {
             return Err(Diagnostic::new(message).with_help("raise `radix` or `tiers`"));
         }
         let (span, down) = (span_with(tiers) as u32, if tiers == 1 { radix } else { leaf_ports });
+        let uplinks_can_fill = f64::from(down) * terminal_bandwidth > f64::from(up) * bandwidth;
         let (mut levels, mut links) = (Vec::new(), 0);
         let (mut group, mut uplinks) = (u64::from(down), u64::from(up));
         while levels.len() + 1 < tiers as usize && group < u64::from(span) {
             levels.push(Level { ports: group as u32, uplinks: uplinks as u32, first_link: links });
-            let modelled = if plan.hashed { uplinks } else { u64::from(levels.len() == 1 && down > up) };
+            let modelled = if plan.hashed { uplinks } else { u64::from(levels.len() == 1 && uplinks_can_fill) };
             links += 2 * modelled * u64::from(span).div_ceil(group) * u64::from(trees);
             (group, uplinks) = (group * half, uplinks * half);
         }
@@ -129,13 +143,11 @@ impl FatTree {
     }
 
     /// Spraying makes one link of a leaf's uplinks. No link above them can fill, and they only
-    /// if the leaf is oversubscribed.
+    /// if they are slower than the links below the leaf together.
     fn sprayed_uplink(&self, tree: u32, port: u32) -> u32 {
         2 * (tree * self.span.div_ceil(self.down) + port / self.down)
     }
 }
-
-pub const MAX_TIERS: u32 = 8;
 
 impl Topology for FatTree {
     fn form(&self) -> Form<'_> {

@@ -7,7 +7,7 @@ mod fat_tree;
 mod grid;
 mod valiant;
 
-pub use blueprint::{Blueprint, SHAPE_KEYS};
+pub use blueprint::{Blueprint, SHAPE_KEYS, SHAPE_SEPARATORS, superseded_keys};
 pub use custom::Custom;
 pub use dragonfly::Dragonfly;
 pub use fat_tree::{FatTree, Rails};
@@ -17,7 +17,7 @@ use windtunnel_base::{Diagnostic, Picos, Result};
 use crate::GridView;
 
 /// The most routes that are walked to load a fabric with all-to-all traffic.
-const MAX_WALKED_PAIRS: usize = 1 << 24;
+const MAX_WALKED_PAIRS: u64 = 1 << 24;
 
 /// Links with the share of a message that crosses each. A link may be listed more than once.
 pub type Loads = Vec<(u32, f64)>;
@@ -65,18 +65,23 @@ pub trait Topology: Send + Sync {
     }
 }
 
+fn check_pairs(senders: &Crowd, receivers: &Crowd) -> Result<()> {
+    let pairs = senders.len() as u64 * receivers.len() as u64;
+    if pairs <= MAX_WALKED_PAIRS {
+        return Ok(());
+    }
+    let message =
+        format!("all-to-all traffic here takes {pairs} routes one by one, over the limit of {MAX_WALKED_PAIRS}");
+    Err(Diagnostic::new(message).with_help("use smaller groups, a routing that sprays, or a grid with shorter axes"))
+}
+
 fn walk_pairs<T: Topology + ?Sized>(
     topology: &T,
     senders: &Crowd,
     receivers: &Crowd,
     add: &mut dyn FnMut(u32, f64),
 ) -> Result<Option<Picos>> {
-    let pairs = senders.len() * receivers.len();
-    if pairs > MAX_WALKED_PAIRS {
-        let message =
-            format!("all-to-all traffic here takes {pairs} routes one by one, over the limit of {MAX_WALKED_PAIRS}");
-        return Err(Diagnostic::new(message).with_help("use fewer devices, or a routing that sprays"));
-    }
+    check_pairs(senders, receivers)?;
     let (mut slowest, mut loads) = (Picos::ZERO, Loads::new());
     for &(from, sending) in senders {
         for &(to, receiving) in receivers {

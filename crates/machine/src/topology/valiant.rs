@@ -33,7 +33,7 @@ impl Topology for Valiant {
         (0..count).try_fold(Picos::ZERO, |slowest, sample| {
             let (first, end) = (boundary(sample), boundary(sample + 1));
             let waypoint = (first + flow_hash(from, to, sample) % (end - first)) as u32;
-            let share = weight / f64::from(count);
+            let share = weight * (end - first) as f64 / f64::from(self.routers);
             let out = self.minimal.route(from, waypoint, share, loads)?;
             Some(slowest.max(out + self.minimal.route(waypoint, to, share, loads)?))
         })

@@ -46,7 +46,13 @@ impl<'a> Lowering<'a> {
                 bytes = bytes.saturating_mul(self.graph.groups[groups].size().into());
             }
             let largest = sent().max_by_key(|shape| shape.bytes).unwrap_or(module.shape(id));
-            OpKind::Collective { kind, groups, bytes, number: module.first_array(largest).element.number() }
+            OpKind::Collective {
+                kind,
+                groups,
+                bytes,
+                number: module.first_array(largest).element.number(),
+                loads: None,
+            }
         };
         if bytes == u64::MAX {
             return Err(module.error(id, "its size overflows 64 bits"));

@@ -99,6 +99,26 @@ Examples:
         #[arg(long, value_name = "FILE", requires = "name")]
         svg: Option<PathBuf>,
     },
+    /// Fit a machine's library to nccl-tests logs, and write it as a machine file
+    #[command(
+        after_help = "Example:\n  windtunnel calibrate all_reduce.log all_gather.log --machine dgx-h100 --output ours.toml"
+    )]
+    Calibrate {
+        /// The output of nccl-tests, or tables with the columns collective,bytes,devices,measured_s
+        #[arg(required = true, value_name = "LOG")]
+        logs: Vec<PathBuf>,
+        /// The machine file to write
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        /// The collective, for logs that do not name it
+        #[arg(long, value_name = "KIND")]
+        kind: Option<String>,
+        /// The number of ranks, for logs that do not list them
+        #[arg(long, value_name = "N", value_parser = devices)]
+        devices: Option<u32>,
+        #[command(flatten)]
+        machine: MachineFlags,
+    },
     /// Write a workload in another format
     #[command(after_help = "Example:\n  windtunnel convert step.hlo --to windtunnel --output step.wtg")]
     Convert {
@@ -124,6 +144,12 @@ pub struct CollectiveFlags {
     /// The members of the group
     #[arg(long, value_name = "N", value_parser = devices)]
     pub devices: u32,
+    /// For an uneven all-to-all, how much each member receives, such as 1,1,2,4
+    #[arg(long, value_name = "N,N", value_delimiter = ',')]
+    pub loads: Option<Vec<u32>>,
+    /// Plot time and bus bandwidth against size, as SVG
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
     #[command(flatten)]
     pub machine: MachineFlags,
     /// A name such as ring; `best`; or a schedule or MSCCL file. Repeat it, or say `all`, to compare
@@ -132,9 +158,6 @@ pub struct CollectiveFlags {
     pub algorithm: Vec<String>,
     #[command(flatten)]
     pub simulation: SimulationFlags,
-    /// Plot time and bus bandwidth against size, as SVG
-    #[arg(long, value_name = "FILE")]
-    pub plot: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -169,7 +192,6 @@ impl WorkloadFlags {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Machine")]
 pub struct MachineFlags {
     /// A preset or a machine file; `windtunnel machines` lists the presets
     #[arg(long, value_name = "PRESET|FILE")]

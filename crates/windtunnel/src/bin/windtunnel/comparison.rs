@@ -36,7 +36,8 @@ const LIBRARY_CHOICE: &str = "default";
 
 pub fn execute(flags: &CollectiveFlags, json: bool, progress: &progress::Display) -> Result<String, Failure> {
     let (machine, options) = (flags.machine.load()?, flags.simulation.options()?);
-    let collective = |bytes| Collective::new(&flags.kind, bytes, flags.devices);
+    let with_loads = |even| flags.loads.iter().fold(even, |even: Collective, loads| even.loads(loads));
+    let collective = |bytes| Collective::new(&flags.kind, bytes, flags.devices).map(with_loads);
     let built_in = collective(0)?.algorithms();
     let sizes = match &flags.bytes {
         Some(Sizes::One(size)) => vec![*size],

@@ -15,7 +15,7 @@ use arguments::{Arguments, Command, load_machine};
 use clap::Parser;
 use serde::Serialize;
 use serde_json::json;
-use windtunnel::{Error, ErrorKind, Machine};
+use windtunnel::{Error, ErrorKind, Machine, Measurements, Options};
 use windtunnel_base::printable;
 
 /// Why the command ends without a result.
@@ -81,6 +81,14 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
             render(json, &json!({"name": name, "machine": machine, "fabrics": fabrics}), |_| {
                 summary::machine(&machine, &fabrics)
             })
+        }
+        Command::Calibrate { logs, output, kind, devices, machine } => {
+            let machine = machine.load()?;
+            let mut measurements = Measurements::default();
+            logs.iter().try_for_each(|log| measurements.read(log, &machine, kind.as_deref(), devices))?;
+            let result = windtunnel::calibrate(&measurements, &machine, &progress.attach(Options::default()))?;
+            write_file(&output, &result.machine_file)?;
+            render(json, &result, |result| summary::calibration(result, &output))
         }
         Command::Convert { workload, to: _, output } => {
             write_file(&output, &workload.load()?.to_text())?;

@@ -51,7 +51,9 @@ impl Display {
                     .bar
                     .suspend(|| _ = writeln!(std::io::stderr(), "note: this may be slow: {}", printable(notice)));
             }
-            display.bar.set_message(format!("{} simulated", show_seconds(progress.time_s)));
+            if progress.time_s > 0.0 {
+                display.bar.set_message(format!("{} simulated", show_seconds(progress.time_s)));
+            }
             display.show((index as f64 + progress.share) / count as f64);
             true
         })

@@ -1,6 +1,8 @@
 //! Results as short text.
 
-use windtunnel::{CollectiveRun, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun, Warning};
+use windtunnel::{
+    Calibration, CollectiveRun, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun, Warning,
+};
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
 
@@ -207,6 +209,22 @@ pub fn traffic(run: &TrafficRun) -> String {
     let title = format!("{} on {}", show_count(flows.len() as u64, "flow"), show_count(run.devices.into(), "device"));
     let (totals, slowest) = (table("", "ll", &rows), table("  ", "rrrrr", &slowest));
     format!("{title}\n\n{totals}\nLongest flows\n{slowest}{}{}", and_more(flows.len(), LISTED), warnings(&run.warnings))
+}
+
+pub fn calibration(result: &Calibration, output: &std::path::Path) -> String {
+    let mut errors = vec![row!["", "devices", "rows", "before", "after"]];
+    let share = |error| percent(error, 1.0);
+    errors.extend(
+        result.sets.iter().map(|set| row![set.kind, set.devices, set.rows, share(set.error_before), share(set.error)]),
+    );
+    errors.push(row!["all", "", result.rows, share(result.error_before), share(result.error)]);
+    let constants: Vec<_> = result.constants.iter().map(|constant| row![constant.key, constant.value]).collect();
+    let (errors, constants) = (table("  ", "lrrrr", &errors), table("  ", "ll", &constants));
+    format!(
+        "Mean absolute error\n{errors}\nFitted\n{constants}\nWrote {}\n{}",
+        printable(&output.display().to_string()),
+        warnings(&result.warnings)
+    )
 }
 
 pub fn presets(presets: &[Machine]) -> String {

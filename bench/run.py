@@ -1,0 +1,156 @@
+"""Times Windtunnel beside SimGrid, and at scale, and prints the tables of docs/performance.md.
+
+Needs a C++ compiler and SimGrid (Debian: apt-get install g++ libsimgrid-dev).
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WINDTUNNEL = ROOT / "target/release/windtunnel"
+PEER = ROOT / "target/simgrid_peer"
+TREE = ROOT / "bench/fat-tree.toml"
+EXAMPLE = ROOT / "examples/step.hlo"
+BUFFER = 256 << 20
+EVERY_MESSAGE = ["--exhaustive", "--lowering", "messages"]
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def timed(command: Sequence[object], repeats: int = 3) -> Timing:
+    """The fastest of a few runs, from the start of the process to its end."""
+    timings = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"failed: {command}")
+        timings.append(Timing(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, output))
+    return min(timings, key=lambda timing: timing.seconds)
+
+
+def collective(kind: str, devices: int, machine: object, *flags: str) -> Timing:
+    size = ["--bytes", BUFFER, "--devices", devices]
+    return timed([WINDTUNNEL, "collective", kind, *size, "--machine", machine, "--json", *flags])
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    print("|---" * len(names) + "|")
+
+
+def beside_simgrid() -> None:
+    header("Work", "Simulator", "Answer", "Wall time", "Faster by")
+    for work, kind, hosts, algorithm in (
+        ("Ring all-reduce, 1,024 hosts", "all-reduce", 1024, "ring"),
+        ("All pairs, 256 hosts", "all-to-all", 256, "direct"),
+    ):
+        peer = timed([PEER, kind, hosts, BUFFER, "--log=root.thresh:error"], repeats=1)
+        row(work, "SimGrid", f"{float(peer.output) * 1e3:.4f} ms", f"{peer.seconds:.3g} s", "")
+        for flags in (EVERY_MESSAGE, []):
+            own = collective(kind, hosts, TREE, "--algorithm", algorithm, *flags)
+            answer = f"{json.loads(own.output)['time_s'] * 1e3:.4f} ms"
+            name = f"`{' '.join(flags)}`" if flags else "default"
+            row("", f"Windtunnel, {name}", answer, f"{own.seconds:.3g} s", f"{peer.seconds / own.seconds:,.0f}x")
+
+
+def write_copies(path: Path, copies: int) -> None:
+    """Writes a module that calls `copies` renamed copies of the example's step, one after another."""
+    text = EXAMPLE.read_text()
+    start = text.index("\n%")
+    preamble, code = text[:start], text[start:]
+    entry = re.search(r"^ENTRY (%\S+) \(.*\) -> (.*) \{$", code, re.MULTILINE)
+    assert entry is not None
+    parameters = re.findall(r"^  (%\S+) = (\S+) parameter\((\d+)\)", code[entry.end() :], re.MULTILINE)
+    parameters.sort(key=lambda parameter: int(parameter[2]))
+    template = re.sub(r"%[\w.\-]+", lambda name: name[0] + ".COPY", code.replace("\nENTRY ", "\n"))
+    with path.open("w") as out:
+        out.write(preamble)
+        for copy in range(copies):
+            out.write(template.replace("COPY", str(copy)))
+        out.write("\nENTRY %all {\n")
+        out.writelines(f"  {name} = {shape} parameter({number})\n" for name, shape, number in parameters)
+        operands = ", ".join(name for name, _, _ in parameters)
+        for copy in range(copies):
+            out.write(f"  %call.{copy} = {entry[2]} call({operands}), to_apply={entry[1]}.{copy}\n")
+        out.write("}\n")
+
+
+def reading() -> None:
+    header("HLO file", "`inspect`", "Rate", "Peak memory", "`run`", "Its peak memory")
+    with tempfile.TemporaryDirectory() as folder:
+        for copies in (100, 1000):
+            path = Path(folder) / "large.hlo"
+            write_copies(path, copies)
+            size = path.stat().st_size / 1e6
+            read = timed([WINDTUNNEL, "inspect", path])
+            run = timed([WINDTUNNEL, "run", path, "--machine", "dgx-h100"], repeats=1)
+            rate, memory = f"{size / read.seconds:.0f} MB/s", f"{read.megabytes / size:.1f}x the file"
+            simulated = f"{run.seconds:.2f} s", f"{run.megabytes / size:.1f}x the file"
+            row(f"{size:.0f} MB", f"{read.seconds:.2f} s", rate, memory, *simulated)
+
+
+def at_scale() -> None:
+    header("Data-parallel step, 100,000 devices", "Answer", "Wall time", "Peak memory")
+    for machine in ("dgx-h100", "gb200-nvl72", "tpu-v5p"):
+        step = timed([WINDTUNNEL, "run", EXAMPLE, "--machine", machine, "--devices", 100_000, "--json"])
+        answer = f"{json.loads(step.output)['time_s'] * 1e3:.1f} ms"
+        row(f"`{machine}`", answer, f"{step.seconds:.2f} s", f"{step.megabytes:.0f} MB")
+
+
+def every_algorithm() -> None:
+    switched = "ring bidirectional-ring multi-ring binomial-tree double-binary-tree halving-doubling dissemination"
+    anywhere = [*switched.split(), "direct", "centralized", "hierarchical"]
+    sharp, torus = "fabric.scale_out.in_network_reduction=true", "fabric.scale_up.shape=32x32x64"
+    header("All-reduce, 65,536 devices", "Fat tree (`dgx-h100`)", "32x32x64 torus (`tpu-v4`)")
+    for algorithm in [*anywhere, "in-network", "grid-ring", "mesh", "torus"]:
+        cells = []
+        for machine, setting, impossible in (
+            ("dgx-h100", sharp, ["grid-ring", "torus"]),
+            ("tpu-v4", torus, ["in-network"]),
+        ):
+            if algorithm in impossible:
+                cells.append("")
+                continue
+            timing = collective("all-reduce", 65_536, machine, "--set", setting, "--algorithm", algorithm)
+            cells.append(f"{timing.seconds:.2f} s, {timing.megabytes:.0f} MB")
+        row(f"`{algorithm}`", *cells)
+
+
+def main() -> None:
+    parts = {"simgrid": beside_simgrid, "reading": reading, "scale": at_scale, "algorithms": every_algorithm}
+    chosen = sys.argv[1:] or list(parts)
+    if unknown := set(chosen) - set(parts):
+        sys.exit(f"no part named {', '.join(sorted(unknown))}; the parts are {', '.join(parts)}")
+    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
+    if "simgrid" in chosen:
+        compiler = ["c++", "-std=c++17", "-O2", str(ROOT / "bench/simgrid_peer.cpp"), "-lsimgrid", "-o", str(PEER)]
+        if subprocess.run(compiler, check=False).returncode != 0:
+            sys.exit("SimGrid is needed; on Debian: apt-get install g++ libsimgrid-dev")
+    for name in chosen:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

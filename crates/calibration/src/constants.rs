@@ -1,0 +1,126 @@
+//! Which constants a set of measurements can tell.
+
+use windtunnel_base::Picos;
+use windtunnel_graph::CollectiveKind::*;
+use windtunnel_machine::{Fabric, Machine, Protocol, ProtocolCosts};
+
+use crate::Measurement;
+
+/// Larger buffers say too little about latencies, and about protocols for small messages.
+pub const SMALL_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Unit {
+    Seconds,
+    Share,
+    BytesPerSecond,
+}
+
+#[derive(Clone, Debug)]
+pub struct Constant {
+    /// As `--set` names it.
+    pub key: String,
+    pub unit: Unit,
+    pub start: f64,
+    /// The error that it costs to move it by a factor of e. This holds a constant that the
+    /// measurements hardly see where it started.
+    pub pull: f64,
+}
+
+const PULL: f64 = 0.001;
+/// A link's plain efficiency sets the time of large clusters, and must not be bent to mend a
+/// latency of the small one that was measured.
+const PULL_OF_EFFICIENCY: f64 = 0.08;
+
+impl Constant {
+    fn new(key: String, unit: Unit, start: f64) -> Self {
+        let is_plain_efficiency = matches!(unit, Unit::Share) && !key.contains(".protocol.");
+        Self { key, unit, start, pull: if is_plain_efficiency { PULL_OF_EFFICIENCY } else { PULL } }
+    }
+
+    /// The value to three digits, as a machine file has it.
+    pub fn show(&self, value: f64) -> String {
+        let rounded = |value: f64| format!("{value:.2e}").parse::<f64>().unwrap_or(value);
+        match self.unit {
+            Unit::Seconds => format!("{} us", rounded(value * 1e6)),
+            Unit::Share => rounded(value.clamp(0.001, 1.0)).to_string(),
+            Unit::BytesPerSecond => format!("{} GB/s", rounded(value / 1e9)),
+        }
+    }
+}
+
+/// Where a fit starts if the machine says nothing: near NCCL's tuning model for NVLink.
+fn first_guess(protocol: Protocol) -> ProtocolCosts {
+    let (startup, hop, efficiency) = match protocol {
+        Protocol::Simple | Protocol::InNetwork => (25.0, 3.4, 0.8),
+        Protocol::Ll128 | Protocol::PointToPoint => (14.0, 1.9, 0.6),
+        Protocol::Ll | Protocol::PointToPointLl => (6.6, 0.6, 0.2),
+    };
+    ProtocolCosts {
+        startup: Picos::from_seconds(startup * 1e-6),
+        software_latency: Picos::from_seconds(hop * 1e-6),
+        efficiency,
+    }
+}
+
+fn or_guess(time: Picos, guess: Picos) -> f64 {
+    if time == Picos::ZERO { guess } else { time }.seconds()
+}
+
+/// The constants of one fabric, given the measurements whose outermost fabric it is.
+pub fn of_fabric(fabric: &Fabric, measurements: &[&Measurement]) -> Vec<Constant> {
+    let is_sent = |measurement: &&&Measurement| matches!(measurement.kind, AllToAll | Permute | Gather | Scatter);
+    let (sent, collective): (Vec<&Measurement>, Vec<_>) = measurements.iter().partition(is_sent);
+    let may_use_switches = |measurement: &&&Measurement| {
+        fabric.in_network_reduction
+            && measurement.kind == AllReduce
+            && measurement.algorithm.as_deref().is_none_or(|name| name == "in-network")
+    };
+    let reduced: Vec<&Measurement> = collective.iter().filter(may_use_switches).copied().collect();
+    let mut constants = Vec::new();
+    for protocol in Protocol::ALL {
+        let (rows, is_for_small) = match protocol {
+            Protocol::Simple => (&collective, false),
+            Protocol::Ll128 | Protocol::Ll => (&collective, true),
+            Protocol::PointToPoint => (&sent, false),
+            Protocol::PointToPointLl => (&sent, true),
+            Protocol::InNetwork => (&reduced, false),
+        };
+        let has_small = rows.iter().any(|row| row.bytes <= SMALL_BYTES);
+        let has_large = rows.iter().any(|row| row.bytes > SMALL_BYTES);
+        let guess = first_guess(protocol);
+        let known =
+            if protocol == Protocol::Simple || fabric.states(protocol) { fabric.costs(protocol) } else { guess };
+        let table = if protocol == Protocol::Simple { String::new() } else { format!("protocol.{}.", protocol.name()) };
+        let mut add = |name, unit, start| {
+            constants.push(Constant::new(format!("fabric.{}.{table}{name}", fabric.name), unit, start))
+        };
+        if has_small {
+            add("startup", Unit::Seconds, or_guess(known.startup, guess.startup));
+        }
+        // A hop's latency shows apart from the start only if rings of different lengths were timed.
+        let has_rings = matches!(protocol, Protocol::Simple | Protocol::Ll128 | Protocol::Ll);
+        if has_rings && varies_in_size(rows.iter().copied().filter(|row| row.bytes <= SMALL_BYTES)) {
+            add("software_latency", Unit::Seconds, or_guess(known.software_latency, guess.software_latency));
+        }
+        if is_for_small && has_small || !is_for_small && has_large {
+            add("efficiency", Unit::Share, known.efficiency);
+        }
+    }
+    if varies_in_size(sent.iter().copied().filter(|row| row.bytes <= SMALL_BYTES)) {
+        let start = or_guess(fabric.message_cost, Picos::from_seconds(1e-7));
+        constants.push(Constant::new(format!("fabric.{}.message_cost", fabric.name), Unit::Seconds, start));
+    }
+    constants
+}
+
+fn varies_in_size<'a>(mut rows: impl Iterator<Item = &'a Measurement>) -> bool {
+    rows.next().is_some_and(|first| rows.any(|row| row.devices != first.devices))
+}
+
+/// A device's own share shrinks with the group, which is how its copy shows apart from the links.
+pub fn of_library(machine: &Machine, innermost: &[&Measurement]) -> Option<Constant> {
+    let start = machine.library.copy_bandwidth.unwrap_or(machine.device.memory_bandwidth / 2.0);
+    let can_tell = varies_in_size(innermost.iter().copied().filter(|row| row.bytes > SMALL_BYTES));
+    can_tell.then(|| Constant::new("library.copy_bandwidth".into(), Unit::BytesPerSecond, start))
+}

@@ -1,0 +1,46 @@
+//! Fits the constants of a machine's communication library to measured collectives.
+//!
+//! This crate never simulates: it asks the library's own estimate, which is exact on an idle machine.
+
+mod constants;
+mod fit;
+mod nccl_tests;
+mod table;
+
+pub use fit::{Fit, FittedConstant, fit};
+use windtunnel_base::{Diagnostic, Result};
+use windtunnel_graph::CollectiveKind;
+
+/// One timed collective.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Measurement {
+    pub kind: CollectiveKind,
+    pub bytes: u64,
+    pub devices: u32,
+    /// The ranks on each host, if that is known.
+    pub hosts: Vec<u32>,
+    /// The algorithm that was forced, if any was.
+    pub algorithm: Option<String>,
+    pub seconds: f64,
+}
+
+/// What the user knows of a log that the log does not say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hints {
+    pub kind: Option<CollectiveKind>,
+    pub devices: Option<u32>,
+}
+
+/// Reads the output of nccl-tests, or a CSV table. Of a table with a `machine` column, only the rows
+/// of `machine` are taken.
+pub fn read(file: &str, text: &str, machine: &str, hints: Hints) -> Result<Vec<Measurement>> {
+    let measurements = match table::separator(text) {
+        Some(separator) => table::read(file, text, separator, machine)?,
+        None => nccl_tests::read(file, text, hints)?,
+    };
+    if measurements.is_empty() {
+        let help = "give the output of nccl-tests, or a table with the columns collective,bytes,devices,measured_s";
+        return Err(Diagnostic::new(format!("it has no measurement for `{machine}`")).in_file(file).with_help(help));
+    }
+    Ok(measurements)
+}

@@ -1,0 +1,142 @@
+//! Fits a machine to measurements.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use windtunnel_base::Picos;
+use windtunnel_base::files::read_text;
+use windtunnel_calibration::{Hints, Measurement, fit};
+use windtunnel_collective::parse_kind;
+use windtunnel_engine::{Failure, Observer};
+
+use crate::{Error, Machine, Options, Warning};
+
+const MAX_LOG_BYTES: u64 = 1 << 30;
+
+/// Times that were measured on real hardware.
+#[derive(Clone, Debug, Default)]
+pub struct Measurements(Vec<Measurement>);
+
+impl Measurements {
+    /// Adds the output of nccl-tests, or a table with the columns `collective,bytes,devices,measured_s`.
+    ///
+    /// Of a table with a `machine` column, only the rows of `machine` are taken. `kind` and `devices`
+    /// are for logs that do not say.
+    pub fn read(
+        &mut self,
+        path: impl AsRef<Path>,
+        machine: &Machine,
+        kind: Option<&str>,
+        devices: Option<u32>,
+    ) -> Result<(), Error> {
+        let read = || {
+            let hints = Hints { kind: kind.map(parse_kind).transpose()?, devices };
+            let text = read_text(path.as_ref(), MAX_LOG_BYTES)?;
+            windtunnel_calibration::read(&path.as_ref().display().to_string(), &text, machine.name(), hints)
+        };
+        self.0.extend(read().map_err(Error::input)?);
+        Ok(())
+    }
+}
+
+/// A fitted machine. Errors are means of |predicted / measured - 1| over the fitted rows.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// The measurements that were fitted.
+    pub rows: usize,
+    /// The error of the machine as it was given.
+    pub error_before: f64,
+    /// The error that remains.
+    pub error: f64,
+    /// The same by kind and number of devices.
+    pub sets: Vec<CalibrationSet>,
+    /// What was changed.
+    pub constants: Vec<FittedConstant>,
+    /// What the measurements could not tell.
+    pub warnings: Vec<Warning>,
+    /// The fitted machine, as a file that stands alone.
+    #[serde(skip)]
+    pub machine_file: String,
+}
+
+/// The measurements of one kind on one number of devices.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct CalibrationSet {
+    /// Such as `all-reduce`.
+    pub kind: String,
+    /// The members of the group.
+    pub devices: u32,
+    /// How many there are.
+    pub rows: usize,
+    /// The error of the machine as it was given.
+    pub error_before: f64,
+    /// The error that remains.
+    pub error: f64,
+}
+
+/// A key of the machine and its new value, as `--set` takes them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FittedConstant {
+    /// Such as `fabric.scale_up.efficiency`.
+    pub key: String,
+    /// With its unit.
+    pub value: String,
+}
+
+/// The mean error above which the fit is not to be trusted.
+const POOR_FIT: f64 = 0.15;
+
+/// Fits the constants of `machine`'s library that the measurements can tell. Of the options, the
+/// progress callback applies.
+pub fn calibrate(measurements: &Measurements, machine: &Machine, options: &Options) -> Result<Calibration, Error> {
+    let (rows, mut observer) = (&measurements.0, options.observer());
+    let fit = fit(machine.name(), &machine.settings, rows, &mut |share| observer.progress(share, Picos::ZERO, None));
+    let fit = fit.map_err(Error::input)?.ok_or(Error::failure(Failure::Cancelled))?;
+    let mean =
+        |errors: &[f64], rows: &[usize]| rows.iter().map(|&row| errors[row].abs()).sum::<f64>() / rows.len() as f64;
+    let mut sets: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    rows.iter()
+        .enumerate()
+        .for_each(|(index, row)| sets.entry((row.kind.name(), row.devices)).or_default().push(index));
+    let set = |((kind, devices), rows): ((&str, u32), Vec<usize>)| CalibrationSet {
+        kind: kind.into(),
+        devices,
+        rows: rows.len(),
+        error_before: mean(&fit.errors_before, &rows),
+        error: mean(&fit.errors, &rows),
+    };
+    let all: Vec<usize> = (0..rows.len()).collect();
+    let error = mean(&fit.errors, &all);
+    let kept = |name| {
+        Warning::new(
+            "uncalibrated",
+            format!("The latencies of `{name}` were not fitted, as no size on it is 4 MiB or less."),
+        )
+    };
+    let mut warnings: Vec<_> = fit.unfitted_latencies.iter().map(kept).collect();
+    let poor =
+        "The fit is poor. Check that the machine's links and node size are those of the cluster that was measured.";
+    warnings.extend((error > POOR_FIT).then(|| Warning::new("poor-fit", poor)));
+    let header = format!(
+        "# Fitted by `windtunnel calibrate` to {} measured collectives; {:.1}% mean error remains.\n",
+        rows.len(),
+        100.0 * error
+    );
+    Ok(Calibration {
+        rows: rows.len(),
+        error_before: mean(&fit.errors_before, &all),
+        error,
+        sets: sets.into_iter().map(set).collect(),
+        constants: fit
+            .constants
+            .iter()
+            .map(|constant| FittedConstant { key: constant.key.clone(), value: constant.value.clone() })
+            .collect(),
+        warnings,
+        machine_file: header + &fit.machine.resolved.to_toml(),
+    })
+}
