@@ -3,9 +3,11 @@
 Needs a C++ compiler and SimGrid (Debian: apt-get install g++ libsimgrid-dev).
 """
 
+import itertools
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -138,8 +140,44 @@ def every_algorithm() -> None:
         row(f"`{algorithm}`", *cells)
 
 
+def lowerings() -> None:
+    """Compares the two lowerings, with one collective and with two that share links."""
+    thin_tree = ["--machine", TREE, "--set", "fabric.net.radix=16", "--set", "fabric.net.oversubscription=3"]
+    torus = ["--machine", TREE, "--set", "fabric.net.topology=torus"]
+    kinds = ["all-reduce", "all-gather", "all-to-all"]
+    alone = [f"{kind} bytes=SIZE" for kind in kinds]
+    together = [
+        f"all-reduce bytes=SIZE stream=async\n{kind} bytes=SIZE groups={groups}"
+        for kind, groups in itertools.product(kinds, ["rows", "columns"])
+    ]
+
+    def difference(path: Path, devices: int, operations: str, size: str, machine: Sequence[object]) -> float:
+        groups = f"groups rows size=4\ngroups columns size={devices // 4} stride=4"
+        program = f"program main {{\n{operations.replace('SIZE', size)}\n}}"
+        path.write_text(f"windtunnel-graph devices={devices}\n{groups}\n{program}")
+        phases, messages = (
+            json.loads(timed([WINDTUNNEL, "run", path, *machine, "--lowering", way, "--json"], 1).output)["time_s"]
+            for way in ("phases", "messages")
+        )
+        return float(phases / messages - 1)
+
+    header("Devices", "Collectives", "Cases", "Median difference", "Range")
+    with tempfile.TemporaryDirectory() as folder:
+        for devices, (name, programs) in itertools.product((8, 64, 256), (("one", alone), ("two at once", together))):
+            cases = itertools.product(programs, ("256KiB", "8MiB", "256MiB"), (thin_tree, torus))
+            found = [difference(Path(folder) / "case.wtg", devices, *case) for case in cases]
+            median = statistics.median(map(abs, found))
+            row(devices, name, len(found), f"{median:.1%}", f"{min(found):+.1%} to {max(found):+.1%}")
+
+
 def main() -> None:
-    parts = {"simgrid": beside_simgrid, "reading": reading, "scale": at_scale, "algorithms": every_algorithm}
+    parts = {
+        "simgrid": beside_simgrid,
+        "reading": reading,
+        "scale": at_scale,
+        "algorithms": every_algorithm,
+        "lowerings": lowerings,
+    }
     chosen = sys.argv[1:] or list(parts)
     if unknown := set(chosen) - set(parts):
         sys.exit(f"no part named {', '.join(sorted(unknown))}; the parts are {', '.join(parts)}")

@@ -28,14 +28,13 @@ pub struct Constant {
 }
 
 const PULL: f64 = 0.001;
-/// A link's plain efficiency sets the time of large clusters, and must not be bent to mend a
-/// latency of the small one that was measured.
+/// The plain efficiency of a fabric that grows sets the time of large clusters, and must not be bent
+/// to mend a latency of the small one that was measured.
 const PULL_OF_EFFICIENCY: f64 = 0.08;
 
 impl Constant {
     fn new(key: String, unit: Unit, start: f64) -> Self {
-        let is_plain_efficiency = matches!(unit, Unit::Share) && !key.contains(".protocol.");
-        Self { key, unit, start, pull: if is_plain_efficiency { PULL_OF_EFFICIENCY } else { PULL } }
+        Self { key, unit, start, pull: PULL }
     }
 
     /// The value to three digits, as a machine file has it.
@@ -93,9 +92,14 @@ pub fn of_fabric(fabric: &Fabric, measurements: &[&Measurement]) -> Vec<Constant
             if protocol == Protocol::Simple || fabric.states(protocol) { fabric.costs(protocol) } else { guess };
         let table = if protocol == Protocol::Simple { String::new() } else { format!("protocol.{}.", protocol.name()) };
         let mut add = |name, unit, start| {
-            constants.push(Constant::new(format!("fabric.{}.{table}{name}", fabric.name), unit, start))
+            let is_held = matches!(unit, Unit::Share) && protocol == Protocol::Simple && fabric.size.is_none();
+            let pull = if is_held { PULL_OF_EFFICIENCY } else { PULL };
+            constants
+                .push(Constant { pull, ..Constant::new(format!("fabric.{}.{table}{name}", fabric.name), unit, start) })
         };
-        if has_small {
+        // Large sizes tell a start too, but across many nodes it could stand in for the latency of hops.
+        let has_range = rows.iter().any(|row| row.bytes != rows[0].bytes);
+        if has_small || !is_for_small && has_range && fabric.size.is_some() {
             add("startup", Unit::Seconds, or_guess(known.startup, guess.startup));
         }
         // A hop's latency shows apart from the start only if rings of different lengths were timed.

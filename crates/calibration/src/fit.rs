@@ -10,7 +10,7 @@ use crate::constants::{self, Constant, SMALL_BYTES};
 
 const TRIALS_FOR_A_CONSTANT: usize = 250;
 /// A search may settle with two protocols in each other's roles, so the best of several is taken.
-const SEARCHES: u64 = 4;
+const SEARCHES: u64 = 8;
 const MAX_MEASUREMENTS: usize = 20_000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -169,25 +169,28 @@ pub fn fit(
     Ok(Some(Fit { machine, constants: fitted.split_off(1), errors_before, errors, unfitted_latencies }))
 }
 
-/// A seeded random search from the origin. The score has kinks wherever the library changes protocol,
-/// so each trial moves up to three coordinates, by steps of every size.
+/// A seeded random search, from the origin for seed 0 and from near it otherwise. The score has kinks
+/// wherever the library changes protocol, so each trial moves up to three coordinates, by steps of every size.
 fn search(
     dimensions: usize,
     seed: u64,
     score: &mut dyn FnMut(&[f64]) -> Result<f64>,
     progress: &mut dyn FnMut(f64) -> bool,
 ) -> Result<Option<(f64, Vec<f64>)>> {
-    let mut best = vec![0.0; dimensions];
-    let (mut best_score, mut draws) = (score(&best)?, 0);
+    let mut draws = 0;
     let mut uniform = || {
         draws += 1;
         (mix(seed, draws) >> 11) as f64 / (1u64 << 53) as f64
     };
+    let mut best: Vec<f64> = (0..dimensions).map(|_| if seed == 0 { 0.0 } else { uniform() - 0.5 }).collect();
+    let mut best_score = score(&best)?;
     let trials = TRIALS_FOR_A_CONSTANT * dimensions;
     for trial in 0..trials {
         let (mut moved, reach) = (best.clone(), 1.5 * 0.005f64.powf(uniform()));
         for _ in 0..=trial % 3 {
-            moved[(uniform() * dimensions as f64) as usize] += reach * (2.0 * uniform() - 1.0);
+            let coordinate = &mut moved[(uniform() * dimensions as f64) as usize];
+            // Now and then a constant goes home, in case no measurement sees it.
+            *coordinate = if trial % 30 == 0 { 0.0 } else { *coordinate + reach * (2.0 * uniform() - 1.0) };
         }
         let moved_score = score(&moved)?;
         if moved_score < best_score {

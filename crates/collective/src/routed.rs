@@ -186,7 +186,7 @@ impl<'a> Router<'a> {
         if matches!(schedule.kind, AllReduce | AllGather | ReduceScatter | AllToAll | Gather | Scatter) {
             self.routed.copied_share = 1.0 / f64::from(schedule.size);
         }
-        let phases = schedule.phases.iter().try_for_each(|strands| self.route_phase(strands, schedule.reduces(), site));
+        let phases = self.route_phases(schedule, site);
         // A route that failed must leave nothing behind for the next schedule.
         let _ = (self.wave.take(0.0), self.phase.take(0.0), self.links.drain(..), self.connections.drain(..));
         phases?;
@@ -199,6 +199,25 @@ impl<'a> Router<'a> {
         };
         self.routed.memory_share /= f64::from(schedule.size);
         Ok(std::mem::replace(&mut self.routed, blank(0, 0)))
+    }
+
+    fn route_phases(&mut self, schedule: &Schedule, site: Site) -> Result<()> {
+        let (phases, mut added) = (&schedule.phases, Vec::<(f64, Vec<f64>)>::new());
+        for (index, strands) in phases.iter().enumerate() {
+            let (sent, shares) = (self.routed.sent, self.routed.fabric_shares.clone());
+            // An all-reduce comes back by the rings that it went by, which halves the routing.
+            let mirror = phases.len() - 1 - index;
+            if mirror < index && !self.memory_binds && are_same_rings(&phases[mirror], strands) {
+                self.routed.phases.push(self.routed.phases[mirror].clone());
+                self.account(added[mirror].0, receiver_accesses(schedule.reduces(), strands[0].direction));
+                self.routed.fabric_shares.iter_mut().zip(&added[mirror].1).for_each(|(share, more)| *share += more);
+            } else {
+                self.route_phase(strands, schedule.reduces(), site)?;
+            }
+            let more = self.routed.fabric_shares.iter().zip(shares).map(|(now, before)| now - before);
+            added.push((self.routed.sent - sent, more.collect()));
+        }
+        Ok(())
     }
 
     fn route_phase(&mut self, strands: &[Strand], reduces: bool, site: Site) -> Result<()> {
@@ -370,7 +389,7 @@ impl<'a> Router<'a> {
     fn time_hops(&self, connections: std::ops::Range<usize>) -> Vec<(Hop, f64)> {
         let machine = self.cluster.machine();
         let mut start = connections.start.checked_sub(1).map_or(0, |before| self.connections[before].links_end);
-        let (mut hops, mut places) = (Vec::<(Hop, f64)>::new(), FxHashMap::default());
+        let (mut hops, mut places, mut place) = (Vec::<(Hop, f64)>::new(), FxHashMap::default(), 0);
         for connection in &self.connections[connections] {
             let (mut hop, mut worst) = (connection.hop, 0.0);
             for &link in &self.links[start..connection.links_end] {
@@ -382,8 +401,10 @@ impl<'a> Router<'a> {
                 }
             }
             start = connection.links_end;
-            let place = *places.entry(hop.key()).or_insert(hops.len());
-            hops.extend((place == hops.len()).then_some((hop, 0.0)));
+            if hops.get(place).is_none_or(|previous| previous.0 != hop) {
+                place = *places.entry(hop.key()).or_insert(hops.len());
+                hops.extend((place == hops.len()).then_some((hop, 0.0)));
+            }
             hops[place].1 += connection.count;
         }
         hops.sort_by_key(|(hop, _)| hop.key());
@@ -409,6 +430,15 @@ fn receiver_accesses(reduces: bool, direction: Direction) -> f64 {
         Direction::Both => (REDUCER_ACCESSES + RECEIVER_ACCESSES) / 2.0,
         _ => RECEIVER_ACCESSES,
     }
+}
+
+fn are_same_rings(inward: &[Strand], outward: &[Strand]) -> bool {
+    let is_same = |(a, b): (&Strand, &Strand)| {
+        (a.direction, b.direction) == (Direction::Inward, Direction::Outward)
+            && matches!(a.pattern, Pattern::Ring(_))
+            && (&a.members, a.volume(), &a.pattern) == (&b.members, b.volume(), &b.pattern)
+    };
+    !inward.is_empty() && inward.len() == outward.len() && inward.iter().zip(outward).all(is_same)
 }
 
 fn blank(size: u32, levels: usize) -> Routed {

@@ -50,11 +50,12 @@ fn program() -> impl Strategy<Value = String> {
     let operations = prop::collection::vec((operation(), prop::option::weighted(0.3, (0..8usize, 0..2u32))), 2..8);
     (operations, 1..25u32, 1..7u32, 0..3u32, select(vec![0, 1, 5])).prop_map(|(operations, inner, outer, distance, late)| {
         let count = operations.len();
-        let line = |(index, (text, after)): (usize, &(String, Option<(usize, u32)>))| {
+        let line = |index: usize| {
+ let (text, after) = &operations[index];
             let after = after.map_or(String::new(), |(other, distance)| format!(" after=op{}@{distance}", other % count));
             text.replace('#', &format!("op{index}")) + &after
         };
-        let lines: Vec<_> = operations.iter().enumerate().map(line).collect();
+        let lines: Vec<_> = (0..count).map(line).collect();
         let all: Vec<_> = (0..count).map(|index| format!("op{index}@{distance}")).collect();
         let body = format!("loop trips={outer} {{ {}; loop trips={inner} {{ {}; wait after={} }} }}", lines[0], lines[1..].join("; "), all.join(","));
         let programs = match late {

@@ -63,8 +63,9 @@ impl Cluster {
         if joined < devices {
             let error = match machine.fabrics.last() {
                 Some(outer) => Diagnostic::new(format!(
-                    "{devices} devices are needed, but fabric `{}` joins only {joined}",
-                    outer.name
+                    "{devices} devices are needed, but fabric `{}` joins only {}",
+                    outer.name,
+                    outer.max_size.unwrap_or(joined)
                 ))
                 .with_help("raise its size, or add a fabric outside it"),
                 None => {

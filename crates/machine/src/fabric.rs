@@ -38,10 +38,22 @@ pub struct BuiltFabric {
     links_per_copy: u32,
 }
 
+/// The size of a fabric that grows. Past `most` devices, copies are all full if they can be at half
+/// that size or more: nobody runs one job on unlike slices.
+fn grown_size(devices: u32, node: u32, most: u32) -> u32 {
+    let nodes = devices.div_ceil(node);
+    if nodes * node <= most {
+        return nodes * node;
+    }
+    let most_nodes = most / node;
+    let even = (most_nodes.div_ceil(2).max(1)..=most_nodes).rev().find(|&count| nodes.is_multiple_of(count));
+    even.map_or(most, |count| count * node)
+}
+
 impl BuiltFabric {
     /// `node` is the size of the fabric inside this one.
     pub fn new(spec: &Fabric, devices: u32, node: u32, first_link: u32) -> Result<Self> {
-        let size = spec.size.unwrap_or(devices.next_multiple_of(node).min(spec.max_size.unwrap_or(u32::MAX)));
+        let size = spec.size.unwrap_or_else(|| grown_size(devices, node, spec.max_size.unwrap_or(u32::MAX)));
         let nics = size.div_ceil(spec.devices_per_nic);
         let ports = nics.div_ceil(spec.concentration);
         let topology = spec.blueprint.build(spec, ports, (node / spec.devices_per_nic).max(1))?;

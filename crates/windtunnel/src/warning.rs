@@ -33,7 +33,7 @@ impl Warning {
     pub(crate) fn of_machine(machine: &Machine) -> Vec<Self> {
         let ideal = || format!("The machine is ideal where its file is silent: {}.", machine.ideal.join(", "));
         let ideal = (!machine.ideal.is_empty()).then(|| Self::new("ideal-machine", ideal()));
-        let weak = |why| Self::new("uncalibrated", format!("This machine is not checked against hardware: {why}."));
+        let weak = |why| Self::new("uncalibrated", format!("Part of this machine rests on no measurement: {why}."));
         ideal.into_iter().chain(machine.uncalibrated.as_ref().map(weak)).collect()
     }
 

@@ -1,0 +1,140 @@
+//! `run`, `inspect`, `collective`, `machines` and `convert`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use super::*;
+
+const STEP: &str = "windtunnel-graph devices=4
+warning guess code=unknown-op message=\"Opaque.\"
+program p resident=2GB {
+  compute matmul=bf16:1000x1000x1000 source=layer file=model.py line=7
+  compute time=1ms warning=guess
+  all-reduce bytes=2MB
+}";
+
+#[test]
+fn a_run_adds_up() {
+    let desk = Desk::new();
+    desk.write("step", STEP);
+    let result = desk.json("run step --machine ideal.toml");
+    let number = |pointer| result.pointer(pointer).unwrap().as_f64().unwrap();
+    // Six steps of a quarter of the buffer.
+    let ring = 6.0 * (2e-6 + 0.5e-3);
+    assert_near(number("/time_s"), 2e-3 + 1e-3 + ring, 1e-9);
+    assert_near(number("/breakdown/compute_s"), 3e-3, 1e-9);
+    assert_near(number("/breakdown/exposed_communication_s"), ring, 1e-9);
+    assert_near(number("/flop_utilization"), 2e-3 / number("/time_s"), 1e-9);
+    assert_near(number("/warnings/0/time_share"), 1e-3 / number("/time_s"), 1e-9);
+    assert_eq!((number("/bytes_sent"), &result["fits"]), (12e6, &Value::Bool(false)));
+    assert_eq!(result["operations"][0]["location"], "model.py:7");
+    assert_eq!(codes(&result), ["unknown-op", "does-not-fit", "ideal-machine"]);
+}
+
+#[test]
+fn settings_and_stretching_move_the_answer() {
+    let desk = Desk::new();
+    desk.write("step", STEP);
+    let line =
+        "run step --machine ideal.toml --devices 1000 --set fabric.net.bandwidth=16Gb/s --set device.flops=2TFLOP/s";
+    assert_near(desk.seconds(line), 1e-3 + 1e-3 + 1998.0 * (2e-6 + 1e-6), 1e-9);
+    desk.fails("run examples/pipeline.wtg --machine ideal.toml --devices 16", 2, &["cannot stretch"]);
+}
+
+#[test]
+fn a_converted_or_compressed_dump_gives_the_same_result() {
+    let desk = Desk::new();
+    desk.text("convert examples/step.hlo --to windtunnel --output step.wtg");
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(desk.read("examples/step.hlo").replace('\n', "\r\n").as_bytes()).unwrap();
+    desk.write("packed", packer.finish().unwrap());
+    let result = |file| {
+        let mut result = desk.json(&format!("run {file} --machine dgx-h100 --devices 64"));
+        result["file"].take();
+        result
+    };
+    assert_eq!(result("step.wtg"), result("examples/step.hlo"));
+    assert_eq!(result("packed"), result("examples/step.hlo"));
+}
+
+#[test]
+fn each_kind_of_failure_has_its_status() {
+    let desk = Desk::new();
+    desk.write("stuck", "windtunnel-graph devices=2\nprogram p {\n  recv from=(rank+1)%2 bytes=1\n}");
+    desk.write("wrong", "windtunnel-graph devices=2\nprogram p {\n  all-reduce bites=1\n}");
+    desk.fails("run stuck --machine ideal.toml", 3, &["stuck:3", "rank"]);
+    desk.fails("run wrong --machine ideal.toml", 2, &["wrong:3", "bytes"]);
+    desk.fails("run absent --machine ideal.toml", 2, &["absent"]);
+    desk.fails("run stuck --machine dgx-h10", 2, &["dgx-h100"]);
+    desk.fails("run stuck --machine ideal.toml --set device.flop=1TFLOP/s", 2, &["flops"]);
+    desk.fails("collective all-reduce --bytes 1MB --devices 4 --machine ideal.toml --algorithm torus", 2, &["`net`"]);
+    desk.fails("convert stuck --to windtunnel --output absent/out", 1, &["absent/out"]);
+}
+
+#[test]
+fn ctrl_c_ends_a_long_run_cleanly() {
+    let desk = Desk::new();
+    let program = "loop trips=1e9 {\nsend to=(rank+1)%2000 tag=rank bytes=1 stream=s\nrecv from=(rank-1)%2000 tag=(rank-1)%2000 bytes=1\nbranch { arm probability=1 { compute time=1ns } }\n}";
+    desk.write("long", format!("windtunnel-graph devices=2000\nprogram p {{\n{program}\n}}"));
+    let mut child = desk.command("run long --machine ideal.toml").stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().contains("depends on the rank"));
+    Command::new("bash").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert!(lines.next().unwrap().starts_with("interrupted"));
+}
+
+#[test]
+fn a_range_of_sizes_is_tabled_and_plotted() {
+    let desk = Desk::new();
+    let line =
+        "collective all-reduce --bytes 8kB..8MB:10 --devices 8 --machine ideal.toml --algorithm all --plot out.svg";
+    let result = desk.json(line);
+    let series = result["series"].as_array().unwrap();
+    let ring = &series.iter().find(|series| series["algorithm"] == "ring").unwrap()["runs"];
+    assert_near(ring[3]["bus_bandwidth"].as_f64().unwrap(), 1e6 / (1e-3 + 2e-6), 1e-9);
+    assert!(result["refused"].as_array().unwrap().iter().any(|refusal| refusal["algorithm"] == "in-network"));
+    assert_eq!(desk.read("out.svg").matches("<polyline").count(), 2 * series.len());
+}
+
+#[test]
+fn an_own_ring_takes_as_long_as_the_built_in_one() {
+    let desk = Desk::new();
+    desk.write("step", STEP);
+    let own = desk.seconds("run step --machine ideal.toml --algorithm examples/algorithms/ring.wts");
+    assert_near(own, desk.seconds("run step --machine ideal.toml --algorithm ring"), 1e-9);
+    let unused = desk.json("run step --machine ideal.toml --algorithm examples/algorithms/halves.xml");
+    assert!(codes(&unused).contains(&"ignored-setting"));
+}
+
+#[test]
+fn a_placement_file_moves_the_ranks() {
+    let desk = Desk::new();
+    let line = |placement: &str| {
+        let result = desk
+            .json(&format!("collective collective-permute --bytes 1000 --devices 4 --machine dgx-h100 {placement}"));
+        result["fabric_bytes"]["scale_out"].as_u64().unwrap()
+    };
+    desk.write("list.txt", "0 8\n1 9\n");
+    desk.write("table.csv", "\u{feff}Device;Rank\r\n8;2\r\n9;3\r\n0;0\r\n1;1\r\n");
+    desk.write("twice.txt", "0\n1\n1\n2");
+    assert_eq!(["", "--placement list.txt", "--placement table.csv"].map(line), [0, 4000, 2000]);
+    desk.fails("collective barrier --devices 4 --machine dgx-h100 --placement twice.txt", 2, &["twice.txt:3"]);
+}
+
+#[test]
+fn every_preset_runs_and_prints_as_a_file_that_gives_the_same_answer() {
+    let desk = Desk::new();
+    for preset in desk.json("machines")["presets"].as_array().unwrap() {
+        let name = preset["name"].as_str().unwrap();
+        desk.write("printed.toml", desk.text(&format!("machines {name}")));
+        let seconds = |machine| desk.seconds(&format!("run examples/step.hlo --devices 600 --machine {machine}"));
+        assert_eq!(seconds(name), seconds("printed.toml"), "{name}");
+    }
+}
+
+#[test]
+fn slices_past_a_pod_are_equal() {
+    let fabrics = &Desk::new().json("machines tpu-v5e --devices 600")["fabrics"];
+    assert_eq!((&fabrics[0]["devices"], &fabrics[0]["copies"]), (&200.into(), &3.into()));
+}
