@@ -11,6 +11,7 @@ pub const MAX_WORKLOAD_BYTES: u64 = 2 << 30;
 
 /// Bytes that are looked at to tell gzip, UTF-16 and binary files from plain text.
 const SNIFFED: u64 = 4096;
+const GZIP: &[u8] = &[0x1f, 0x8b];
 
 /// Reads a text file of at most `limit` bytes, gzip or not, in UTF-8 or UTF-16, with any line ends.
 ///
@@ -24,7 +25,46 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
         }
         decode(file, length as usize, limit)
     };
-    read().map_err(|error| Diagnostic::new(format!("cannot read it: {error}")).in_file(&path.display().to_string()))
+    read().map_err(|error| unreadable(path, error))
+}
+
+/// The first `length` bytes of a file, gzip or not, or all of them if it has fewer.
+pub fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
+    let read = || {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::with_capacity(length.min(1 << 15) as usize));
+        (&mut file).take(length.min(1 << 15)).read_to_end(&mut bytes)?;
+        if bytes.starts_with(GZIP) {
+            let head = io::Cursor::new(std::mem::take(&mut bytes));
+            flate2::read::MultiGzDecoder::new(head.chain(file))
+                .take(length)
+                .read_to_end(&mut bytes)
+                .map_err(damaged)?;
+        } else if bytes.len() == 1 << 15 {
+            file.take(length - (1 << 15)).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    };
+    read().map_err(|error| unreadable(path, error))
+}
+
+/// Reads a binary file of at most `limit` bytes, gzip or not.
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let fits = path.metadata().map_or(true, |file| file.len() <= limit);
+    let bytes = fits.then(|| read_start(path, limit + 1)).transpose()?;
+    bytes.filter(|bytes| bytes.len() as u64 <= limit).ok_or_else(|| unreadable(path, too_large(limit)))
+}
+
+/// The text that `start`, the first bytes of a file, stands for; `None` if it is binary.
+pub fn start_as_text(start: &[u8]) -> Option<String> {
+    decode(start, start.len(), u64::MAX - 1).ok()
+}
+
+fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
+    Diagnostic::new(format!("cannot read it: {error}")).in_file(&path.display().to_string())
+}
+
+fn damaged(error: io::Error) -> io::Error {
+    io::Error::other(format!("the gzip data is damaged or cut short ({error})"))
 }
 
 fn too_large(limit: u64) -> io::Error {
@@ -35,11 +75,8 @@ fn decode(source: impl Read, expected_length: usize, limit: u64) -> io::Result<S
     let mut source: Box<dyn Read + '_> = Box::new(source);
     let mut bytes = Vec::with_capacity(expected_length);
     source.by_ref().take(SNIFFED).read_to_end(&mut bytes)?;
-    let gzip = bytes.starts_with(&[0x1f, 0x8b]);
-    let explain = |error: io::Error| match gzip {
-        true => io::Error::other(format!("the gzip data is damaged or cut short ({error})")),
-        false => error,
-    };
+    let gzip = bytes.starts_with(GZIP);
+    let explain = |error: io::Error| if gzip { damaged(error) } else { error };
     if gzip {
         let head = io::Cursor::new(std::mem::take(&mut bytes));
         source = Box::new(flate2::read::MultiGzDecoder::new(head.chain(source)));
@@ -118,6 +155,32 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     draft.write_all(content)?;
     draft.as_file().sync_all()?;
     draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// Writes a folder of files that appears in one step. An existing folder is replaced only if every
+/// name in it is one that `is_replaceable` takes.
+pub fn write_folder_atomically(
+    path: &Path,
+    files: &[(String, Vec<u8>)],
+    is_replaceable: impl Fn(&str) -> bool,
+) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.components().collect());
+    let parent = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let exists = path.exists();
+    for entry in exists.then(|| path.read_dir()).transpose()?.into_iter().flatten() {
+        let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        if !entry.is_file() || !name.to_str().is_some_and(&is_replaceable) {
+            return Err(io::Error::other(format!("the folder holds other things, such as {}", name.display())));
+        }
+    }
+    let scratch = tempfile::tempdir_in(parent)?;
+    let [new, old] = ["new", "old"].map(|name| scratch.path().join(name));
+    std::fs::create_dir(&new)?;
+    files.iter().try_for_each(|(name, content)| std::fs::write(new.join(name), content))?;
+    if exists {
+        std::fs::rename(&path, &old)?;
+    }
+    std::fs::rename(&new, &path).inspect_err(|_| _ = std::fs::rename(&old, &path))
 }
 
 #[cfg(test)]

@@ -6,9 +6,10 @@ use windtunnel_base::{Calendar, IdVec, Picos};
 use windtunnel_compute::{ComputeModel, Cost, Roofline};
 use windtunnel_graph::{Graph, OpId, OpKind, WorkId};
 use windtunnel_machine::Machine;
-use windtunnel_runtime::{Cast, ClassId, Snapshot, TaskId};
+use windtunnel_runtime::{Action, Cast, ClassId, Snapshot, TaskId};
 
 use crate::ledger::{Account, Ledger};
+use crate::plan::RunPlan;
 
 const CORES: usize = 0;
 const COPY_ENGINE: usize = 1;
@@ -16,7 +17,7 @@ const COPY_ENGINE: usize = 1;
 const MAX_MEMORY_LOAD: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
-enum Timer {
+pub enum Timer {
     /// Stale if the unit's work no longer ends then.
     Unit(ClassId, usize),
     Delay(ClassId, TaskId, OpId),
@@ -66,6 +67,7 @@ pub struct Devices<'a> {
     graph: &'a Graph,
     cast: &'a Cast,
     core_share: f64,
+    max_memory_load: f64,
     /// By unit, then by work.
     costs: [IdVec<WorkId, Cost>; 2],
     devices: IdVec<ClassId, Device>,
@@ -80,7 +82,8 @@ impl<'a> Devices<'a> {
         Self {
             graph,
             cast,
-            core_share: machine.library.core_share,
+            core_share: if graph.recorded { 0.0 } else { machine.library.core_share },
+            max_memory_load: if graph.recorded { 0.0 } else { MAX_MEMORY_LOAD },
             costs: [works().map(|work| model.kernel(work)).collect(), works().map(|work| model.copy(work)).collect()],
             devices: IdVec::filled(Device::default(), cast.classes.len()),
             dirty: Vec::new(),
@@ -95,7 +98,26 @@ impl<'a> Devices<'a> {
         &mut self.devices[class]
     }
 
-    pub fn accept(&mut self, now: Picos, task: TaskId, class: ClassId, op: OpId, order: u64) {
+    /// Takes what concerns the devices from an action of the runtime.
+    #[inline]
+    pub fn hear(&mut self, now: Picos, action: Action, plan: &RunPlan, ledger: &mut Ledger) {
+        match action {
+            Action::Local { task, class, op, order } => self.accept(now, task, class, op, order),
+            Action::Active { class, op, order, plan: id } => {
+                self.begin_exchange(now, class, op, order, plan.courses[id].memory_load);
+            }
+            Action::Inactive { class, op, order, finished } => {
+                self.end_exchange(now, class, order, ledger);
+                if let Some(plan) = finished {
+                    ledger.add(Account::Runs(op), 1, self.cast.classes[class].size);
+                    ledger.add(Account::Finishes(plan), 1, 1);
+                }
+            }
+            Action::Whole { .. } | Action::Transfer { .. } | Action::Arrived { .. } => {}
+        }
+    }
+
+    fn accept(&mut self, now: Picos, task: TaskId, class: ClassId, op: OpId, order: u64) {
         match self.graph.ops[op].kind {
             OpKind::Compute(work) => _ = self.touch(class).units[CORES].ready.insert(order, (task, op, work)),
             OpKind::Copy(work) => _ = self.touch(class).units[COPY_ENGINE].ready.insert(order, (task, op, work)),
@@ -104,13 +126,13 @@ impl<'a> Devices<'a> {
         }
     }
 
-    pub fn begin_exchange(&mut self, now: Picos, class: ClassId, op: OpId, order: u64, memory_load: u64) {
+    fn begin_exchange(&mut self, now: Picos, class: ClassId, op: OpId, order: u64, memory_load: u64) {
         let device = self.touch(class);
         device.exchanges.insert(order, Exchange { op, started: now, memory_load });
         device.memory_load += memory_load;
     }
 
-    pub fn end_exchange(&mut self, now: Picos, class: ClassId, order: u64, ledger: &mut Ledger) {
+    fn end_exchange(&mut self, now: Picos, class: ClassId, order: u64, ledger: &mut Ledger) {
         let size = self.cast.classes[class].size;
         let device = self.touch(class);
         if let Some(exchange) = device.exchanges.remove(&order) {
@@ -126,7 +148,7 @@ impl<'a> Devices<'a> {
             device.is_dirty = false;
             device.settle(now, self.cast.classes[class].size, ledger);
             let cores = if device.exchanges.is_empty() { 1.0 } else { 1.0 - self.core_share };
-            let memory = 1.0 - (device.memory_load as f64 / 1e6).min(MAX_MEMORY_LOAD);
+            let memory = 1.0 - (device.memory_load as f64 / 1e6).min(self.max_memory_load);
             for (index, unit) in device.units.iter_mut().enumerate() {
                 if unit.running.is_none() {
                     let start = |(_, (task, op, work))| Running {
@@ -178,24 +200,42 @@ impl<'a> Devices<'a> {
         }
     }
 
-    /// Hands each task that ends at `now` to `finish`.
-    pub fn advance(&mut self, now: Picos, ledger: &mut Ledger, mut finish: impl FnMut(TaskId)) {
+    /// Hands each task that ends at `now` to `finish`, with its start.
+    pub fn advance(&mut self, now: Picos, ledger: &mut Ledger, mut finish: impl FnMut(TaskId, Picos)) {
         while let Some(timer) = self.timers.pop_due(now) {
-            let (class, task, op, busy) = match timer {
-                _ if !self.is_live(now, timer) => continue,
-                Timer::Unit(class, unit) => {
-                    let running = self.touch(class).units[unit].running.take().expect("the timer is live");
-                    (class, running.task, running.op, now - running.started)
-                }
-                Timer::Delay(class, task, op) => match self.graph.ops[op].kind {
-                    OpKind::Delay(time) => (class, task, op, time),
-                    _ => (class, task, op, Picos::ZERO),
-                },
-            };
-            ledger.add(Account::Runs(op), 1, self.cast.classes[class].size);
-            ledger.add(Account::Busy(op), busy.0, self.cast.classes[class].size);
-            finish(task);
+            if self.is_live(now, timer) {
+                let (task, started) = self.end(now, timer, ledger);
+                finish(task, started);
+            }
         }
+    }
+
+    /// For a client that keeps the time itself: work that has started, and when it would end.
+    pub fn take_started(&mut self) -> Option<(Timer, ClassId, OpId, Picos)> {
+        let (ends, timer) = self.timers.peek()?;
+        self.timers.pop_due(ends);
+        match timer {
+            Timer::Unit(class, unit) => Some((timer, class, self.devices[class].units[unit].running?.op, ends)),
+            Timer::Delay(class, _, op) => Some((timer, class, op, ends)),
+        }
+    }
+
+    /// Ends the work of a live timer, and returns its task and its start.
+    #[inline]
+    pub fn end(&mut self, now: Picos, timer: Timer, ledger: &mut Ledger) -> (TaskId, Picos) {
+        let (class, task, op, busy) = match timer {
+            Timer::Unit(class, unit) => {
+                let running = self.touch(class).units[unit].running.take().expect("the timer is live");
+                (class, running.task, running.op, now - running.started)
+            }
+            Timer::Delay(class, task, op) => match self.graph.ops[op].kind {
+                OpKind::Delay(time) => (class, task, op, time.min(now)),
+                _ => (class, task, op, Picos::ZERO),
+            },
+        };
+        ledger.add(Account::Runs(op), 1, self.cast.classes[class].size);
+        ledger.add(Account::Busy(op), busy.0, self.cast.classes[class].size);
+        (task, now - busy)
     }
 
     /// Brings the books up to `now`.

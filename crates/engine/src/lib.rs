@@ -3,16 +3,22 @@
 //! [`simulate`] plans a run, which finds its symmetry, and then runs it, skipping steady loops.
 
 mod devices;
+mod driven;
 mod ledger;
+mod log;
 mod outcome;
 mod placement;
 mod plan;
 mod simulation;
+mod spell_out;
 mod steady;
 mod traffic;
 
+pub use driven::{Driven, Order, Setup, Way};
+pub use log::LogLine;
 pub use outcome::{Method, OpTimes, Outcome};
 pub use placement::Placement;
+pub use spell_out::spell_out;
 pub use traffic::{Flow, TrafficOutcome, simulate_traffic};
 use windtunnel_base::{Diagnostic, Picos};
 use windtunnel_collective::Preferences;
@@ -28,6 +34,8 @@ pub enum Lowering {
     Phases,
     /// Every transfer, with its true dependencies.
     Messages,
+    /// Permutes as messages and the rest in phases, for an outside simulator that takes whole collectives.
+    PairsAsMessages,
 }
 
 #[derive(Clone)]
@@ -39,6 +47,8 @@ pub struct Settings {
     /// Simulates every device and iteration. The models and the lowering stay as they are.
     pub exhaustive: bool,
     pub seed: u64,
+    /// Records every operation of every device, and so skips no iteration.
+    pub log: bool,
 }
 
 impl Default for Settings {
@@ -51,6 +61,7 @@ impl Default for Settings {
             placement,
             exhaustive: false,
             seed: 0,
+            log: false,
         }
     }
 }

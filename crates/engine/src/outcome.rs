@@ -5,6 +5,7 @@ use windtunnel_graph::{Graph, OpId, OpKind};
 use windtunnel_machine::Machine;
 use windtunnel_runtime::Call;
 
+use crate::LogLine;
 use crate::ledger::{Account, Ledger};
 use crate::plan::RunPlan;
 
@@ -47,6 +48,8 @@ pub struct Outcome {
     pub events: u64,
     pub device_classes: usize,
     pub skipped_iterations: u64,
+    /// Empty unless the settings ask for it.
+    pub log: Vec<LogLine>,
 }
 
 /// Chunks are timed at size / n but travel as whole bytes, which add up to a whole multiple of the
@@ -73,9 +76,9 @@ impl Outcome {
         ledger: &Ledger,
         time: Picos,
         events: u64,
-        skipped_iterations: u64,
     ) -> Self {
-        let mean = |account| ledger.get(account) as f64 / f64::from(graph.devices);
+        let devices: u32 = plan.cast.classes.values().map(|class| class.size).sum();
+        let mean = |account| ledger.get(account) as f64 / f64::from(devices);
         let seconds = |account| mean(account) / Picos::PER_SECOND;
         let op_times = |op| OpTimes {
             runs: mean(Account::Runs(op)),
@@ -111,8 +114,8 @@ impl Outcome {
             time,
             compute_s: seconds(Account::Compute),
             exposed_communication_s: seconds(Account::ExposedCommunication),
-            idle_s: (u128::from(time.0) * u128::from(graph.devices) - occupied) as f64
-                / f64::from(graph.devices)
+            idle_s: (u128::from(time.0) * u128::from(devices) - occupied) as f64
+                / f64::from(devices)
                 / Picos::PER_SECOND,
             ops: graph.ops.ids().map(op_times).collect(),
             methods,
@@ -121,7 +124,8 @@ impl Outcome {
             placement: plan.placement.clone(),
             events,
             device_classes: plan.cast.classes.len(),
-            skipped_iterations,
+            skipped_iterations: 0,
+            log: Vec::new(),
         }
     }
 }

@@ -10,6 +10,7 @@ use windtunnel_runtime::{Action, Call, Lap, MeetingId, PlanId, Runtime, Transfer
 
 use crate::devices::Devices;
 use crate::ledger::{Account, Ledger};
+use crate::log::Recorder;
 use crate::plan::RunPlan;
 use crate::steady::{Moment, Steady};
 use crate::{Failure, Observer, Outcome, REPORT_EVERY, Settings, too_long};
@@ -62,6 +63,7 @@ pub struct Simulation<'a> {
     ledger: Ledger,
     /// `None` if loops are not to be skipped through.
     steady: Option<Steady>,
+    recorder: Option<Recorder<'a>>,
     events: u64,
     skipped_iterations: u64,
 }
@@ -78,7 +80,8 @@ impl<'a> Simulation<'a> {
             network: (settings.network.build)(&plan.paths),
             passages: Slab::default(),
             ledger: Ledger::new(graph.ops.len(), plan.courses.len()),
-            steady: (!settings.exhaustive).then(Steady::default),
+            steady: (!settings.exhaustive && !settings.log).then(Steady::default),
+            recorder: settings.log.then(|| Recorder::new(&plan.cast)),
             events: 0,
             skipped_iterations: 0,
         }
@@ -100,7 +103,8 @@ impl<'a> Simulation<'a> {
             }
             self.now = next;
             let before = self.events;
-            self.devices.advance(next, &mut self.ledger, |task| {
+            self.devices.advance(next, &mut self.ledger, |task, started| {
+                self.recorder.iter_mut().for_each(|recorder| recorder.end_task(next, task, started));
                 self.runtime.finish_task(task);
                 self.events += 1;
             });
@@ -112,6 +116,7 @@ impl<'a> Simulation<'a> {
             self.ledger.add(Account::Steps, self.events - before, 1);
             if self.events >= next_report {
                 next_report = self.events + REPORT_EVERY;
+                self.recorder.as_ref().map_or(Ok(()), Recorder::check_size)?;
                 let share = self.ledger.get(Account::Steps) as f64
                     / *expected_steps.get_or_insert_with(|| self.expected_steps());
                 if !observer.progress(share.min(1.0), self.now, None) {
@@ -120,35 +125,22 @@ impl<'a> Simulation<'a> {
             }
         }
         self.runtime.check_finished()?;
-        Ok(Outcome::new(
-            self.graph,
-            self.machine,
-            self.plan,
-            &self.ledger,
-            self.now,
-            self.events,
-            self.skipped_iterations,
-        ))
+        let outcome = Outcome::new(self.graph, self.machine, self.plan, &self.ledger, self.now, self.events);
+        let log = self.recorder.map(Recorder::finish).transpose()?.unwrap_or_default();
+        Ok(Outcome { skipped_iterations: self.skipped_iterations, log, ..outcome })
     }
 
     #[inline]
     fn start(&mut self, action: Action) {
         match action {
-            Action::Local { task, class, op, order } => self.devices.accept(self.now, task, class, op, order),
             Action::Whole { meeting, plan } => {
                 let passage = self.passages.insert(Passage { meeting, plan, stage: 0, turn: 0 });
                 self.send_stage(passage);
             }
             Action::Transfer { id, plan, edge, follows, opens } => self.send_transfer(id, plan, edge, follows, opens),
-            Action::Active { class, op, order, plan } => {
-                self.devices.begin_exchange(self.now, class, op, order, self.plan.courses[plan].memory_load);
-            }
-            Action::Inactive { class, op, order, finished } => {
-                self.devices.end_exchange(self.now, class, order, &mut self.ledger);
-                if let Some(plan) = finished {
-                    self.ledger.add(Account::Runs(op), 1, self.plan.cast.classes[class].size);
-                    self.ledger.add(Account::Finishes(plan), 1, 1);
-                }
+            _ => {
+                self.devices.hear(self.now, action, self.plan, &mut self.ledger);
+                self.recorder.iter_mut().for_each(|recorder| recorder.hear(self.now, action));
             }
         }
     }

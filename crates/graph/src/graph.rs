@@ -9,11 +9,11 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
-use windtunnel_base::{Diagnostic, Id, IdVec, Result, id_type};
+use windtunnel_base::{Diagnostic, Id, IdVec, Result, id_type, mix};
 
 use crate::{
-    Axis, CollectiveKind, Groups, GroupsId, LoadsId, NumberType, Op, OpId, OpKind, Pairs, PairsId, RankRange, Work,
-    WorkId, verify,
+    Arm, Axis, CollectiveKind, Groups, GroupsId, LoadsId, NumberType, Op, OpId, OpKind, Pairs, PairsId, RankRange,
+    Work, WorkId, verify,
 };
 
 id_type! {
@@ -131,6 +131,10 @@ pub struct Graph {
     pub devices: u32,
     /// Evidence that the model itself is split over the devices, which forbids [`stretch`](crate::stretch).
     pub sharded: Option<String>,
+    /// Whether a send goes ahead without its receive, whatever its size, as in other tools' traces.
+    pub eager: bool,
+    /// Whether given durations were recorded beside the communication, which must then not slow them again.
+    pub recorded: bool,
     pub programs: IdVec<ProgramId, Program>,
     pub blocks: IdVec<BlockId, Block>,
     pub ops: IdVec<OpId, Op>,
@@ -145,9 +149,13 @@ pub struct Graph {
 }
 
 impl Graph {
+    pub fn empty(file: &str, devices: u32) -> Self {
+        Self { file: file.into(), devices, ..Self::default() }
+    }
+
     /// A verified graph of one collective over all of `devices`. In a permute, each sends to the next.
     pub fn of_collective(kind: CollectiveKind, bytes: u64, devices: u32, loads: Option<Vec<u32>>) -> Result<Self> {
-        let mut graph = Self { file: kind.name().into(), devices, ..Self::default() };
+        let mut graph = Self::empty(kind.name(), devices);
         let next = Pairs::Shift { axis: Axis { size: devices, stride: 1 }, by: 1, wrap: true };
         let loads = loads.map(|loads| graph.loads.intern(loads));
         let kind = match kind {
@@ -232,6 +240,24 @@ impl Graph {
     /// Every operation that `roots` reach, once.
     pub fn ops_under(&self, roots: impl IntoIterator<Item = BlockId>) -> impl Iterator<Item = OpId> + '_ {
         self.blocks_inside_out(roots).into_iter().flat_map(|block| self.blocks[block].ops.iter().copied())
+    }
+
+    /// The arm that `branch` takes inside the `enclosing` operations, each with its iteration. It depends
+    /// on the branch's name, the calls that led to it and the iterations, but not on the rank or the time.
+    pub fn draw(&self, branch: OpId, arms: &[Arm], enclosing: impl Iterator<Item = (OpId, u64)>, seed: u64) -> BlockId {
+        let named = |state, op| self.op_name(op).bytes().map(u64::from).fold(state, mix);
+        let key = enclosing.fold(mix(seed, 0), |state, (op, iteration)| match self.ops[op].kind {
+            OpKind::Loop { .. } => mix(state, iteration),
+            _ => named(state, op),
+        });
+        let mut left = (named(key, branch) >> 11) as f64 / (1u64 << 53) as f64;
+        let mut possible = arms.iter().filter(|arm| arm.probability > 0.0);
+        let last = possible.next_back().expect("the probabilities add up to 1");
+        let drawn = possible.find(|arm| {
+            left -= arm.probability;
+            left < 0.0
+        });
+        drawn.unwrap_or(last).body
     }
 
     /// The program of each rank.

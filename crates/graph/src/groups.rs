@@ -30,6 +30,20 @@ impl RankRange {
         Self { first: 0, last: devices.saturating_sub(1), step: 1 }
     }
 
+    /// A few ranges that list the rising `ranks`.
+    pub fn covering(ranks: &[u32]) -> Vec<Self> {
+        let mut ranges: Vec<Self> = Vec::new();
+        for &rank in ranks {
+            match ranges.last_mut() {
+                Some(range) if range.first == range.last || rank - range.last == range.step => {
+                    (range.step, range.last) = (rank - range.last, rank);
+                }
+                _ => ranges.push(Self { first: rank, last: rank, step: 1 }),
+            }
+        }
+        ranges
+    }
+
     pub fn iter(self) -> impl Iterator<Item = u32> {
         (self.first..=self.last).step_by(self.step as usize)
     }
@@ -80,6 +94,14 @@ impl Groups {
             Some(strided) if strided.lists(devices).eq(lists.iter().cloned()) => strided,
             _ => Self::Listed(lists),
         }
+    }
+
+    /// The strided groups of which `members` is one, if there are any.
+    pub fn like(members: &[u32], devices: u32) -> Option<Self> {
+        let offsets = members.iter().map(|member| member.checked_sub(members[0])).collect::<Option<Vec<_>>>()?;
+        let groups = Self::Strided(axes_of(&offsets).filter(|axes| Axis::tile(axes, devices))?);
+        let has_members = groups.lists(devices).any(|list| list == members);
+        has_members.then_some(groups)
     }
 
     /// Every group's members.

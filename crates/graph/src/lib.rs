@@ -7,6 +7,7 @@ mod graph;
 mod groups;
 mod op;
 mod passes;
+pub mod ranks;
 pub mod text;
 mod verify;
 mod work;

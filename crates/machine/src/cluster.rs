@@ -24,7 +24,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// Each link once, with the share of the message that crosses it.
+    /// Each link once, with the share of the message that crosses it. If all shares are 1, they are in the order of travel.
     pub fn loads(&self) -> impl Iterator<Item = (Link, f64)> + '_ {
         self.loads.iter().map(|&(link, share)| (Link(link), share))
     }

@@ -132,10 +132,10 @@ impl BuiltFabric {
 
     #[inline]
     pub fn route(&self, from: u32, to: u32, loads: &mut Vec<(u32, f64)>) -> Result<Picos> {
-        if let (Some([up, _]), Some([_, down])) = (self.terminals(from), self.terminals(to)) {
-            loads.extend([(up.0, 1.0), (down.0, 1.0)]);
-        }
-        self.route_inside(from, to, loads)
+        loads.extend(self.terminals(from).map(|[up, _]| (up.0, 1.0)));
+        let latency = self.route_inside(from, to, loads);
+        loads.extend(self.terminals(to).map(|[_, down]| (down.0, 1.0)));
+        latency
     }
 
     /// Adds `weight` messages from each sender to each receiver, all in one copy. A device in both

@@ -1,7 +1,7 @@
 //! A device's place in its program: loops, branches and calls.
 
 use smallvec::SmallVec;
-use windtunnel_base::{IdVec, mix};
+use windtunnel_base::IdVec;
 use windtunnel_graph::{BlockId, Graph, OpId, OpKind, Peer};
 
 /// What is known of a block before the run.
@@ -63,14 +63,8 @@ impl Stack {
             &OpKind::Loop { body, trips, .. } => (body, if traits[body].acts { trips } else { trips.min(1) }),
             &OpKind::Call(function) => (function, 1),
             OpKind::Branch(arms) => {
-                let mut left = self.draw(graph, op, seed);
-                let mut possible = arms.iter().filter(|arm| arm.probability > 0.0);
-                let last = possible.next_back().expect("the probabilities add up to 1");
-                let drawn = possible.find(|arm| {
-                    left -= arm.probability;
-                    left < 0.0
-                });
-                (drawn.unwrap_or(last).body, 1)
+                let enclosing = self.enclosing(graph).map(|(op, frame)| (op, frame.iteration));
+                (graph.draw(op, arms, enclosing, seed), 1)
             }
             _ => unreachable!("only control flow is entered"),
         };
@@ -78,17 +72,6 @@ impl Stack {
             0 => self.step(),
             _ => self.0.push(Frame { block, index: 0, iteration: 0, trips }),
         }
-    }
-
-    /// A number in 0..1 that depends on the branch's name, the calls that led to it and the
-    /// iterations, but not on the rank or the time.
-    fn draw(&self, graph: &Graph, branch: OpId, seed: u64) -> f64 {
-        let named = |state, op| graph.op_name(op).bytes().map(u64::from).fold(state, mix);
-        let key = self.enclosing(graph).fold(mix(seed, 0), |state, (op, frame)| match graph.ops[op].kind {
-            OpKind::Loop { .. } => mix(state, frame.iteration),
-            _ => named(state, op),
-        });
-        (named(key, branch) >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Moves past the operation that the device is at.

@@ -33,6 +33,8 @@ pub enum Action {
     /// A message of a scripted call. It drains after the one that it `follows`, and `opens` the call
     /// if it waited for nothing but its sender. Report it with [`Runtime::finish_transfer`].
     Transfer { id: TransferId, plan: PlanId, edge: EdgeId, follows: Option<TransferId>, opens: bool },
+    /// For the client's books: communication has nothing left to wait for but its partners.
+    Arrived { class: ClassId, order: u64 },
     /// For the client's books: data of this operation is moving from now on.
     Active { class: ClassId, op: OpId, order: u64, plan: PlanId },
     /// For the client's books: it has stopped, for now or because the operation has `finished` this plan.
@@ -238,7 +240,10 @@ impl<'a> Runtime<'a> {
     fn release(&mut self, task: TaskId) {
         let Task { class, op, order, seat, .. } = self.tasks[task];
         match (&self.graph.ops[op].kind, seat) {
-            (_, Some((meeting, seat))) => self.arrive(meeting, seat),
+            (_, Some((meeting, seat))) => {
+                self.actions.push(Action::Arrived { class, order });
+                self.arrive(meeting, seat);
+            }
             (OpKind::Wait | OpKind::Loop { .. } | OpKind::Branch(_) | OpKind::Call(_), _) => self.finished.push(task),
             // Communication that a device has no part in passes through the client too, so that
             // a loop of nothing else still yields.

@@ -1,13 +1,17 @@
 //! Why there is no result.
 
 use std::fmt;
+use std::path::Path;
 
 use windtunnel_base::{Diagnostic, printable};
 use windtunnel_engine::Failure;
 
 /// Why there is no result. It prints its place, its cause and, where there is one, a remedy.
 #[derive(Debug)]
-pub struct Error(Failure);
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
 
 /// The broad cause of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,37 +23,44 @@ pub enum ErrorKind {
     Stuck,
     /// The progress callback asked to stop.
     Cancelled,
+    /// A write failed, or an outside program did.
+    Outside,
 }
 
 impl Error {
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
-        match self.0 {
-            Failure::Input(_) => ErrorKind::Input,
-            Failure::Stuck(_) => ErrorKind::Stuck,
-            Failure::Cancelled => ErrorKind::Cancelled,
-        }
+        self.kind
     }
 
     // These are no `From` impls, which would make the internal types public.
     pub(crate) fn input(error: Diagnostic) -> Self {
-        Self(Failure::Input(error))
+        Self { kind: ErrorKind::Input, message: error.to_string() }
+    }
+
+    pub(crate) fn outside(error: Diagnostic) -> Self {
+        Self { kind: ErrorKind::Outside, message: error.to_string() }
+    }
+
+    pub(crate) fn write(path: &Path, error: &std::io::Error) -> Self {
+        Self::outside(Diagnostic::new(format!("cannot write {}: {error}", path.display())))
     }
 
     pub(crate) fn failure(failure: Failure) -> Self {
-        Self(failure)
+        match failure {
+            Failure::Input(error) => Self::input(error),
+            Failure::Stuck(lines) => {
+                let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+                Self { kind: ErrorKind::Stuck, message: lines.join("\n  ") }
+            }
+            Failure::Cancelled => Self { kind: ErrorKind::Cancelled, message: "the run was cancelled".into() },
+        }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Failure::Input(error) => error.fmt(out),
-            Failure::Stuck(lines) => {
-                write!(out, "{}", lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n  "))
-            }
-            Failure::Cancelled => write!(out, "the run was cancelled"),
-        }
+        out.write_str(&self.message)
     }
 }
 

@@ -23,24 +23,34 @@
 
 mod calibration;
 mod collective;
+mod compute;
+mod convert;
 mod error;
+#[doc(hidden)]
+pub mod flags;
 mod flow_file;
 mod inspection;
+mod log;
 mod machine;
 mod options;
 mod placement;
 mod run;
+mod runtime;
 mod traffic;
+mod validation;
 mod warning;
 mod workload;
 
 pub use calibration::{Calibration, CalibrationSet, FittedConstant, Measurements, calibrate};
 pub use collective::{Collective, CollectiveRun, collective};
+pub use convert::{Converted, convert};
 pub use error::{Error, ErrorKind};
 pub use inspection::{CollectiveCount, Inspection, LoopCount};
 pub use machine::{FabricSurvey, Machine};
 pub use options::{Options, Progress};
 pub use run::{Breakdown, CollectiveTime, Method, OperationTime, Run, Stats, run};
+pub use runtime::{Action, Level, Route, Runtime, Task};
 pub use traffic::{FlowTime, TrafficRun, traffic};
+pub use validation::{Comparison, Validation, validate};
 pub use warning::Warning;
 pub use workload::{ReadOptions, Workload};

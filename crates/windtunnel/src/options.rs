@@ -2,15 +2,18 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use windtunnel_base::files::read_text;
 use windtunnel_base::{Diagnostic, Picos, Result, did_you_mean};
 use windtunnel_collective::{OwnAlgorithm, parse_kind, parse_protocol};
 use windtunnel_engine::{Lowering, Observer, Settings};
+use windtunnel_formats::paragraph;
 use windtunnel_graph::CollectiveKind;
 use windtunnel_network::MODELS;
 
 use crate::Error;
+use crate::compute::Models;
 
 const MAX_ALGORITHM_BYTES: u64 = 256 << 20;
 
@@ -32,10 +35,17 @@ type Callback = dyn Fn(&Progress) -> bool + Send + Sync;
 #[derive(Clone, Default)]
 pub struct Options {
     pub(crate) settings: Settings,
+    pub(crate) models: Models,
+    /// A sentence for each option of a file that has no effect.
+    pub(crate) ignored: Vec<String>,
     progress: Option<Arc<Callback>>,
 }
 
-fn choose<'a, T>(what: &str, name: &str, choices: impl Iterator<Item = (&'a str, T)> + Clone) -> Result<T, Error> {
+pub(crate) fn choose<'a, T>(
+    what: &str,
+    name: &str,
+    choices: impl Iterator<Item = (&'a str, T)> + Clone,
+) -> Result<T, Error> {
     choices.clone().find(|(known, _)| known.eq_ignore_ascii_case(name.trim())).map(|(_, value)| value).ok_or_else(
         || {
             let help = did_you_mean(name, choices.map(|(known, _)| known));
@@ -58,7 +68,8 @@ impl Options {
         Ok(self)
     }
 
-    /// `NAME`, `KIND=NAME`, `best`, or a schedule or MSCCL file. It adds to earlier choices, and wins where they overlap.
+    /// `NAME`, `KIND=NAME`, `best`, or a file: a schedule, MSCCL XML or ParaGraph's translation config.
+    /// It adds to earlier choices, and wins where they overlap.
     pub fn algorithm(mut self, choice: &str) -> Result<Self, Error> {
         self.add_algorithm(choice).map_err(Error::input)?;
         Ok(self)
@@ -72,7 +83,16 @@ impl Options {
         let preferences = &mut self.settings.preferences;
         match preferences.add_algorithm(kind, name) {
             Err(_) if name.contains(['.', '/', '\\']) || Path::new(name).is_file() => {
-                read_algorithm(name, kind).map(|own| preferences.add_own(own))
+                let text = read_text(Path::new(name), MAX_ALGORITHM_BYTES)?;
+                if !paragraph::recognises_config(&text) {
+                    return read_algorithm(name, &text, kind).map(|own| preferences.add_own(own));
+                }
+                let config = paragraph::read_config(name, &text)?;
+                self.ignored.extend(config.ignored);
+                let mut chosen = config.algorithms.into_iter().filter(|entry| kind.is_none_or(|kind| kind == entry.0));
+                chosen
+                    .try_for_each(|(kind, own)| preferences.add_algorithm(Some(kind), own))
+                    .map_err(|error| error.in_file(name))
             }
             outcome => outcome,
         }
@@ -108,6 +128,38 @@ impl Options {
         self
     }
 
+    /// Fills [`Run::log`](crate::Run::log). No iteration is then skipped.
+    pub fn log(mut self, log: bool) -> Self {
+        self.settings.log = log;
+        self
+    }
+
+    /// Takes kernels' times from XLA's per-operation CSV, or from a table with the columns `name,time_s` or `m,n,k,time_s`.
+    pub fn compute_table(mut self, path: impl AsRef<Path>) -> Self {
+        self.models.table = Some(path.as_ref().into());
+        self
+    }
+
+    /// Asks a program for kernels' times. `command` is split into words as a shell would, but no shell runs it.
+    pub fn compute_program(mut self, command: &str) -> Result<Self, Error> {
+        let words = shlex::split(command).filter(|words| !words.is_empty());
+        let fault = || Error::input(Diagnostic::new(format!("the command `{command}` is empty, or has an open quote")));
+        self.models.program = Some(words.ok_or_else(fault)?);
+        Ok(self)
+    }
+
+    /// Keeps that program's answers in a file, and asks it nothing twice.
+    pub fn compute_cache(mut self, path: impl AsRef<Path>) -> Self {
+        self.models.cache = Some(path.as_ref().into());
+        self
+    }
+
+    /// How long that program may take for one answer; a minute by default.
+    pub fn compute_timeout(mut self, timeout: Duration) -> Self {
+        self.models.timeout = Some(timeout);
+        self
+    }
+
     /// Calls `callback` every so often during a long run, which is cancelled if it returns false.
     pub fn on_progress(mut self, callback: impl Fn(&Progress) -> bool + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(callback));
@@ -119,8 +171,8 @@ impl Options {
     }
 }
 
-fn read_algorithm(file: &str, kind: Option<CollectiveKind>) -> Result<OwnAlgorithm> {
-    let read = windtunnel_custom::read(file, &read_text(Path::new(file), MAX_ALGORITHM_BYTES)?)?;
+fn read_algorithm(file: &str, text: &str, kind: Option<CollectiveKind>) -> Result<OwnAlgorithm> {
+    let read = windtunnel_custom::read(file, text)?;
     if let Some(kind) = kind.filter(|&kind| kind != read.kind) {
         return Err(
             Diagnostic::new(format!("it is an algorithm for {}, not {}", read.kind.name(), kind.name())).in_file(file)

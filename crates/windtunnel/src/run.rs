@@ -1,10 +1,12 @@
 //! Runs a workload on a machine, and says where the time went.
 
+use std::borrow::Cow;
+
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::units::show_si;
 use windtunnel_compute::peak_rate;
-use windtunnel_engine::{Lowering, OpTimes, Outcome, simulate};
+use windtunnel_engine::{Lowering, OpTimes, Outcome};
 use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
 use windtunnel_machine::Device;
 
@@ -13,10 +15,10 @@ use crate::machine::serialize_count;
 use crate::{Error, Machine, Options, Warning, Workload};
 
 /// The most operations, and collectives, that a result lists.
-const LISTED: usize = 100;
+pub(crate) const LISTED: usize = 100;
 
 /// A prediction.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Run {
     /// The file that was read.
@@ -48,7 +50,7 @@ pub struct Run {
     /// Bytes that all devices sent.
     pub bytes_sent: u128,
     /// Bytes sent into each fabric, by its name.
-    #[serde(serialize_with = "serialize_pairs")]
+    #[serde(serialize_with = "serialize_pairs", deserialize_with = "deserialize_pairs")]
     pub fabric_bytes: Vec<(String, u128)>,
     /// The 100 costliest kernels, copies and delays. Those from one place in the source count as one.
     pub operations: Vec<OperationTime>,
@@ -58,10 +60,13 @@ pub struct Run {
     pub warnings: Vec<Warning>,
     /// What it took to compute.
     pub stats: Stats,
+    /// If [`Options::log`] asked for it: a CSV line for each operation of each device, with ParaGraph's columns.
+    #[serde(skip)]
+    pub log: Option<String>,
 }
 
 /// Means over the devices, which add up to the run's time.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Breakdown {
     /// A kernel or a copy was running.
@@ -73,7 +78,7 @@ pub struct Breakdown {
 }
 
 /// The time of an operation, as a mean over all devices.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct OperationTime {
     /// Its name in the workload.
@@ -94,7 +99,7 @@ pub struct OperationTime {
 }
 
 /// The time of an operation that communicates.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct CollectiveTime {
     /// Its name, count and time.
@@ -112,7 +117,7 @@ pub struct CollectiveTime {
 }
 
 /// How the library carried out a collective.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Method {
     /// The algorithm that ran.
@@ -125,7 +130,7 @@ pub struct Method {
 }
 
 /// The work of the simulation itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// Completions of kernels, delays and messages that were simulated.
@@ -145,10 +150,34 @@ pub(crate) fn serialize_pairs<S: serde::Serializer>(
     serializer.collect_map(pairs.iter().map(|(name, bytes)| (name, bytes)))
 }
 
+fn deserialize_pairs<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Vec<(String, u128)>, D::Error> {
+    Ok(IndexMap::<String, u128>::deserialize(deserializer)?.into_iter().collect())
+}
+
 /// Predicts how long `workload` takes on `machine`.
 pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<Run, Error> {
-    let (graph, machine) = (&workload.graph, &machine.description);
-    let outcome = simulate(graph, machine, &options.settings, &mut options.observer()).map_err(Error::failure)?;
+    let (graph, outcome) = simulate(workload, machine, options)?;
+    Ok(report(&graph, workload.picked.clone(), &machine.description, options, outcome))
+}
+
+/// The graph as it ran, with any kernel times from outside, and what came of it.
+pub(crate) fn simulate<'a>(
+    workload: &'a Workload,
+    machine: &Machine,
+    options: &Options,
+) -> Result<(Cow<'a, Graph>, Outcome), Error> {
+    let graph = crate::compute::priced(&workload.graph, machine, options)?;
+    let outcome = windtunnel_engine::simulate(&graph, &machine.description, &options.settings, &mut options.observer());
+    Ok((graph, outcome.map_err(Error::failure)?))
+}
+
+pub(crate) fn report(
+    graph: &Graph,
+    picked: Option<String>,
+    machine: &windtunnel_machine::Machine,
+    options: &Options,
+    outcome: Outcome,
+) -> Run {
     let (time_s, peak_memory_bytes) = (outcome.time.seconds(), peak_of_all_devices(graph));
     let arithmetic = Arithmetic::of(graph, &outcome);
     let mut warnings = caveat_warnings(graph, &outcome);
@@ -164,9 +193,9 @@ pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<
     warnings.extend(setting_warnings(options, &outcome));
     let (operations, collectives) = costliest(graph, &outcome);
     let (compute_s, exposed_communication_s) = (outcome.compute_s, outcome.exposed_communication_s);
-    Ok(Run {
+    Run {
         file: graph.file.clone(),
-        picked: workload.picked.clone(),
+        picked,
         machine: machine.name.clone(),
         devices: graph.devices,
         time_s,
@@ -192,7 +221,8 @@ pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<
             skipped_iterations: outcome.skipped_iterations,
         },
         placement: outcome.placement,
-    })
+        log: options.settings.log.then(|| crate::log::to_csv(graph, &outcome.log)),
+    }
 }
 
 /// The mean device's FLOPs, by their type and by whether they are in matrix products.
@@ -269,6 +299,7 @@ fn setting_warnings(options: &Options, outcome: &Outcome) -> Vec<Warning> {
     );
     let mut warnings: Vec<_> =
         unused.iter().map(|what| Warning::new("ignored-setting", format!("No collective here uses {what}."))).collect();
+    warnings.extend(options.ignored.iter().map(|message| Warning::new("ignored-setting", message)));
     if options.settings.lowering == Lowering::Messages && outcome.methods.iter().any(|method| method.in_network) {
         warnings.push(Warning::new("ignored-setting", "In-network collectives run in phases, whatever the lowering."));
     }

@@ -1,12 +1,12 @@
 //! What a result rests on that the user should know.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use windtunnel_graph::{Caveat, Graph};
 use windtunnel_machine::Machine;
 use windtunnel_network::Model;
 
 /// A guess or a simplification behind a result.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Warning {
     /// A stable name such as `unknown-op`.

@@ -1,29 +1,35 @@
 //! A program to be simulated, and how it is read.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use windtunnel_base::files::{MAX_WORKLOAD_BYTES, read_text};
 use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
-use windtunnel_formats::hlo;
+use windtunnel_formats::source::{self, Format};
+use windtunnel_formats::{chakra, goal, hlo, paragraph, patterns, pytorch};
 use windtunnel_graph::{Graph, OpKind, stretch, text, verify};
 
-use crate::{Error, Inspection};
+use crate::{Error, Inspection, Machine};
 
 /// What the user knows that the file does not say.
 #[derive(Clone, Debug, Default)]
-pub struct ReadOptions(hlo::Options);
+pub struct ReadOptions {
+    common: hlo::Options,
+    group_file: Option<PathBuf>,
+    dimensions: Option<Vec<u32>>,
+    dimensions_of_machine: Vec<u32>,
+}
 
 impl ReadOptions {
     /// Runs a purely data-parallel program on this many devices, or states the count for a dump that has none.
     pub fn devices(mut self, devices: u32) -> Self {
-        self.0.devices = Some(devices);
+        self.common.devices = Some(devices);
         self
     }
 
     /// Sets the trip count of the loop `name`, or of every loop whose count is unknown.
     pub fn trip_count(mut self, name: Option<&str>, trips: u64) -> Self {
-        self.0.trip_counts.push((name.map(String::from), trips));
+        self.common.trip_counts.push((name.map(String::from), trips));
         self
     }
 
@@ -31,14 +37,37 @@ impl ReadOptions {
     /// such as `2ms`, or `flops:1e12,bytes:64MB`.
     pub fn kernel_cost(mut self, name: &str, cost: &str) -> Result<Self, Error> {
         let cost = parse_cost(cost).map_err(|error| Error::input(error.about(&format!("the cost of `{name}`"))))?;
-        self.0.kernel_costs.push((name.into(), cost));
+        self.common.kernel_costs.push((name.into(), cost));
         Ok(self)
     }
 
     /// Sets the probability of each arm of the branch `name`.
     pub fn branch(mut self, name: &str, probabilities: &[f64]) -> Self {
-        self.0.branch_probabilities.push((name.into(), probabilities.into()));
+        self.common.branch_probabilities.push((name.into(), probabilities.into()));
         self
+    }
+
+    /// Names Chakra's group file.
+    pub fn groups(self, path: impl AsRef<Path>) -> Self {
+        Self { group_file: Some(path.as_ref().into()), ..self }
+    }
+
+    /// Gives the sizes that Chakra's `involved_dim` refers to, innermost first.
+    pub fn dimensions(self, sizes: &[u32]) -> Self {
+        Self { dimensions: Some(sizes.into()), ..self }
+    }
+
+    /// Takes what a workload leaves to its machine from this one: a fabric for each of Chakra's dimensions.
+    pub fn machine(self, machine: &Machine) -> Self {
+        let sizes =
+            machine.description.fabrics.iter().map(|fabric| fabric.size.or(fabric.max_size).unwrap_or(u32::MAX));
+        let ratios = sizes.scan(1, |inner, size| Some(size / std::mem::replace(inner, size)));
+        Self { dimensions_of_machine: ratios.collect(), ..self }
+    }
+
+    fn refuse_those_of_chakra(&self, name: &str) -> Result<()> {
+        let fault = || Diagnostic::new("it is no Chakra trace, so it takes no --groups or --dimensions").in_file(name);
+        (self.group_file.is_none() && self.dimensions.is_none()).then_some(()).ok_or_else(fault)
     }
 }
 
@@ -69,19 +98,27 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Reads an HLO dump, an `--xla_dump_to` folder or a Windtunnel graph. The content decides which.
+    /// Reads a file or a folder of HLO, StableHLO, Chakra or PyTorch traces, ParaGraph graphs, a GOAL
+    /// schedule or a Windtunnel graph. The content decides which.
     pub fn load(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let pick = path.is_dir().then(|| hlo::pick_from_dump_folder(path)).transpose().map_err(Error::input)?;
-        let path = pick.as_ref().map_or(path, |pick| &pick.path);
-        let text = read_text(path, MAX_WORKLOAD_BYTES).map_err(Error::input)?;
-        let workload = Self::parse(&path.display().to_string(), &text, options)?;
-        Ok(Self { picked: pick.map(|pick| pick.reason), ..workload })
+        load(path.as_ref(), options).map_err(Error::input)
     }
 
-    /// Reads HLO or a Windtunnel graph from memory. `name` stands for the file in messages.
+    /// Reads HLO, StableHLO, GOAL or a Windtunnel graph from memory. `name` stands for the file in messages.
     pub fn parse(name: &str, text: &str, options: &ReadOptions) -> Result<Self, Error> {
-        read(name, text, &options.0).map(|graph| Self { graph, picked: None }).map_err(Error::input)
+        let graph = options.refuse_those_of_chakra(name).and_then(|()| read(name, text, &options.common));
+        graph.map(|graph| Self { graph, picked: None }).map_err(Error::input)
+    }
+
+    /// `steps` of `stencil-7`, `stencil-27`, `conjugate-gradient`, `fft` or `sweep`, on a `grid` of
+    /// ranks with up to three axes. Each rank has a cube with `cells` along an edge.
+    pub fn generate(pattern: &str, grid: &[u32], cells: u64, steps: u64) -> Result<Self, Error> {
+        if grid.len() > 3 {
+            return Err(Error::input(Diagnostic::new(format!("a grid has at most 3 axes, not {}", grid.len()))));
+        }
+        let grid = [0, 1, 2].map(|axis| grid.get(axis).copied().unwrap_or(1));
+        let text = patterns::generate(pattern, patterns::Size { grid, cells, steps }).map_err(Error::input)?;
+        Self::parse(pattern, &text, &ReadOptions::default())
     }
 
     /// What the program holds, whatever the machine.
@@ -95,29 +132,60 @@ impl Workload {
     }
 }
 
+fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
+    let (name, common) = (path.display().to_string(), &options.common);
+    let found = source::find(path, common.devices.is_some())?;
+    if found.format != Format::Chakra {
+        options.refuse_those_of_chakra(&name)?;
+    }
+    let read_file = |path: &Path| read(&path.display().to_string(), &read_text(path, MAX_WORKLOAD_BYTES)?, common);
+    let mut picked =
+        (!path.is_dir() && found.files.len() > 1).then(|| format!("all {} files of its set", found.files.len()));
+    let mut graph = match found.format {
+        Format::Text => return Ok(Workload { graph: read_file(&found.files[0])?, picked }),
+        Format::Dump => {
+            let pick = hlo::pick_from_dump_folder(path)?;
+            return Ok(Workload { graph: read_file(&pick.path)?, picked: Some(pick.reason) });
+        }
+        Format::ParaGraph => paragraph::read(&name, &found.files)?,
+        Format::PyTorch => pytorch::read(&name, &found.files)?,
+        Format::Chakra => {
+            if let (None, Some(file)) = (&options.group_file, &found.group_file) {
+                picked = Some(format!("{} traces, and the groups of {}", found.files.len(), file.display()));
+            }
+            let group_file = options.group_file.clone().or(found.group_file);
+            let dimensions = options.dimensions.as_ref().unwrap_or(&options.dimensions_of_machine).clone();
+            chakra::read(&name, &found.files, &chakra::Options { group_file, dimensions, devices: common.devices })?
+        }
+    };
+    amend(&mut graph, common).map_err(|error| error.in_file(&name))?;
+    common.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;
+    Ok(Workload { graph, picked })
+}
+
 fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
     let mut graph = if source.len() as u64 > MAX_WORKLOAD_BYTES {
         return Err(Diagnostic::new(format!("it is larger than the limit of {MAX_WORKLOAD_BYTES} bytes")).in_file(name));
-    } else if text::recognises(source) {
-        let mut graph = text::parse(name, source)?;
+    } else if text::recognises(source) || goal::recognises(source) {
+        let mut graph = if text::recognises(source) { text::parse } else { goal::read }(name, source)?;
         amend(&mut graph, options).map_err(|error| error.in_file(name))?;
         graph
     } else if hlo::recognises(source) {
         hlo::read(name, source, options)?
     } else {
         let fault = if source.trim().is_empty() { "it is empty" } else { "it is no workload that Windtunnel reads" };
-        let help = "HLO text starts with `HloModule`, and a Windtunnel graph with `windtunnel-graph`";
+        let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks` and a Windtunnel graph with \
+                    `windtunnel-graph`; Chakra, ParaGraph and PyTorch profiler files are read too";
         return Err(Diagnostic::new(fault).in_file(name).with_help(help));
     };
     options.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;
     Ok(graph)
 }
 
-/// Applies the options to a graph that was read from its own text form.
+/// Applies the options to a graph that was not read from HLO.
 fn amend(graph: &mut Graph, options: &hlo::Options) -> Result<()> {
     if let Some((name, _)) = options.kernel_costs.first() {
-        return Err(Diagnostic::new(format!("the cost of `{name}` is for HLO dumps"))
-            .with_help("in a graph, write `time=` on the operation"));
+        return Err(Diagnostic::new(format!("the cost of `{name}` is for HLO dumps")).with_help("use --compute-table"));
     }
     let named = |graph: &Graph, kind: &str, name: Option<&str>| {
         let of_kind = || graph.ops.iter().filter(|(_, op)| op.kind.name() == kind);
@@ -150,5 +218,5 @@ fn amend(graph: &mut Graph, options: &hlo::Options) -> Result<()> {
         }
     }
     graph.drop_unused_caveats(&settled);
-    verify(graph)
+    if options.branch_probabilities.is_empty() { Ok(()) } else { verify(graph) }
 }

@@ -107,7 +107,8 @@ pub fn lower(
         let decision = selector.decide(&mut candidates, call.kind, call.bytes)?;
         let phases = &candidates.routed(decision.candidate).phases;
         let by_messages = match communicator.is_channel {
-            // A send waits for its receive in either lowering, unless the fabric sends it eagerly.
+            // A send waits for its receive in either lowering, unless it is eager.
+            true if graph.eager => true,
             true => {
                 devices[0] != devices[1] && {
                     let fabric = &cluster.machine().fabrics[cluster.level_between(devices[0], devices[1])];
@@ -116,7 +117,9 @@ pub fn lower(
             }
             false if candidates.is_own(decision.candidate) => true,
             false => {
-                lowering == Lowering::Messages && devices.len() > 1 && !phases.iter().any(|phase| phase.in_network)
+                let is_wanted = lowering == Lowering::Messages
+                    || lowering == Lowering::PairsAsMessages && communicator.pairs.is_some();
+                is_wanted && devices.len() > 1 && !phases.iter().any(|phase| phase.in_network)
             }
         };
         let routed = used.iter().position(|entry| entry.0 == decision.candidate).unwrap_or(used.len());

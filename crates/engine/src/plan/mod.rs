@@ -43,6 +43,8 @@ pub struct Course {
     pub chunks: u32,
     pub in_network: bool,
     pub startup: Picos,
+    /// The whole call on an idle machine.
+    pub seconds: f64,
     /// Empty for a scripted call, which has connections instead.
     pub stages: Vec<(Stage, PathId)>,
     pub connections: Rc<IdVec<EdgeId, Connection>>,
@@ -58,6 +60,7 @@ pub struct RunPlan {
     pub cast: Cast,
     pub paths: Paths,
     pub courses: IdVec<PlanId, Course>,
+    pub device_of_rank: Vec<u32>,
     pub placement: String,
     /// What keeps a large run from being reduced to a few classes.
     pub lost_symmetry: Option<String>,
@@ -85,7 +88,7 @@ impl RunPlan {
         let mut quotient = Quotient::new(&cluster, &partition);
         let courses = chart_courses(machine, &mut cast, &lowered, &mut quotient);
         let lost_symmetry = explain_lost_symmetry(graph, &wiring, &cast, settings);
-        Ok(Self { wiring, cast, paths: quotient.paths, courses, placement, lost_symmetry })
+        Ok(Self { wiring, cast, paths: quotient.paths, courses, device_of_rank, placement, lost_symmetry })
     }
 }
 
@@ -139,6 +142,7 @@ fn chart_courses(
                 chunks: call.decision.pieces * call.decision.tree_chunks,
                 in_network: routed.phases.iter().any(|phase| phase.in_network),
                 startup: timing.startup,
+                seconds: timing.seconds,
                 stages,
                 connections: connections.clone(),
                 sent: routed.sent,

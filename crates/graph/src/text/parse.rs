@@ -86,6 +86,8 @@ impl<'a> Parser<'a> {
         })?;
         self.graph.name = header.optional("name", unquote)?.unwrap_or_default();
         self.graph.sharded = header.optional("sharded", unquote)?;
+        self.graph.eager = header.optional("eager", boolean)?.unwrap_or(false);
+        self.graph.recorded = header.optional("recorded", boolean)?.unwrap_or(false);
         header.finish(false)
     }
 

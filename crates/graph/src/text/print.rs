@@ -74,6 +74,8 @@ impl<'a> Printer<'a> {
         self.out += &format!("{HEADER} version={VERSION} devices={}", graph.devices);
         self.text("name", &graph.name);
         self.text("sharded", graph.sharded.as_deref().unwrap_or(""));
+        self.attribute("eager", if graph.eager { "true" } else { "" });
+        self.attribute("recorded", if graph.recorded { "true" } else { "" });
         for (id, groups) in graph.groups.iter() {
             self.out += &format!("\ngroups g{}", id.0);
             match groups {

@@ -6,6 +6,7 @@ use windtunnel_base::files::read_text;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::NumberType;
 
+use super::astra;
 use super::tree::{Node, Origin, Source, Table, Value, position, remove, same_word};
 use crate::PRESETS;
 use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
@@ -27,7 +28,11 @@ pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
             return Err(Diagnostic::new(format!("there is no preset or machine file named `{name}`")).with_help(help));
         }
         None => {
-            let source = Source { name: path.display().to_string(), text: read_text(&path, MAX_FILE_BYTES)? };
+            let (name, text) = (path.display().to_string(), read_text(&path, MAX_FILE_BYTES)?);
+            let source = match astra::recognises(&text) {
+                true => Source { text: astra::to_toml(&name, &text)?, name: format!("{name}, as a machine file") },
+                false => Source { name, text },
+            };
             (source, path.parent().unwrap_or(folder).into(), false)
         }
     };

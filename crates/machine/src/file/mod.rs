@@ -1,5 +1,6 @@
 //! Reads machine files. `docs/machines.md` defines the keys.
 
+mod astra;
 mod layers;
 mod resolved;
 pub(crate) mod section;

@@ -84,11 +84,12 @@ impl Dragonfly {
         let mut local_hops = 0;
         for copy in copies {
             let ((exit, link), (entry, _)) = (self.gateway(from, to, copy), self.gateway(to, from, copy));
-            add(link, share * sending * receiving);
+
             let out = senders
                 .iter()
                 .map(|&(router, count)| self.local_hop(router, exit, share * count * receiving, add))
                 .max();
+            add(link, share * sending * receiving);
             let back = receivers
                 .iter()
                 .map(|&(router, count)| self.local_hop(entry, router, share * count * sending, add))

@@ -178,7 +178,8 @@ impl Topology for FatTree {
                 below = uplinks;
                 let link =
                     |port: u32| first as u32 + 2 * ((tree * self.span.div_ceil(group) + port / group) * uplinks + path);
-                loads.extend([(link(from), weight), (link(to) + 1, weight)]);
+                let top = loads.len() - tier;
+                loads.splice(top..top, [(link(from), weight), (link(to) + 1, weight)]);
             }
         } else if climbed > 0 && self.links > 0 {
             loads.extend([(self.sprayed_uplink(tree, from), weight), (self.sprayed_uplink(tree, to) + 1, weight)]);

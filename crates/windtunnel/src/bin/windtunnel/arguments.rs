@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use windtunnel::{Error, Machine, Options, ReadOptions, Workload};
-use windtunnel_base::MAX_DEVICES;
+use windtunnel::flags::{
+    MachineFlags, ModelFlags, NetworkFlags, Shape, SimulationFlags, WorkloadFlags, devices, shape,
+};
 use windtunnel_base::units::{parse_bytes, parse_count};
 
 /// Predicts how long a distributed ML or HPC program takes on a machine that you describe.
@@ -19,8 +20,8 @@ Examples:
   windtunnel collective all-reduce --bytes 256MiB --devices 1024 --machine dgx-h100
   windtunnel machines
 
-Exit status: 0 for a result, 1 for a failed write, 2 for wrong input, 3 for a program that cannot
-finish, 130 after Ctrl-C."
+Exit status: 0 for a result, 1 for a failed write or outside program, 2 for wrong input, 3 for a
+program that cannot finish, 130 after Ctrl-C."
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -43,15 +44,30 @@ Examples:
         workload: WorkloadFlags,
         #[command(flatten)]
         machine: MachineFlags,
-        /// NAME or KIND=NAME, such as ring or all-to-all=pairwise; `best` to try all; or a schedule
-        /// or MSCCL file. Repeatable [default: as the machine's library would choose]
-        #[arg(long, value_name = "ALGORITHM", help_heading = "Simulation")]
-        algorithm: Vec<String>,
-        #[command(flatten)]
-        simulation: SimulationFlags,
+        /// Write when each operation of each device was ready, started and finished, as CSV
+        #[arg(long, value_name = "FILE")]
+        log: Option<PathBuf>,
         /// Operations and collectives to list in the summary, up to 100
         #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..=100))]
         top: u8,
+        #[command(flatten)]
+        models: ModelFlags,
+    },
+    /// Set a prediction beside a measured profile, by operation and by category
+    #[command(after_help = "\
+Examples:
+  windtunnel validate traces --against traces --machine dgx-v100
+  windtunnel validate step.hlo --against hlo_stats.csv --machine tpu-v3")]
+    Validate {
+        #[command(flatten)]
+        workload: WorkloadFlags,
+        /// PyTorch profiler traces, XLA's per-operation CSV, or a table with the columns name,time_s
+        #[arg(long, value_name = "PROFILE")]
+        against: PathBuf,
+        #[command(flatten)]
+        machine: MachineFlags,
+        #[command(flatten)]
+        models: ModelFlags,
     },
     /// Count what a workload holds, with no machine
     #[command(after_help = "Examples:\n  windtunnel inspect step.hlo\n  windtunnel inspect dump_folder --json")]
@@ -120,15 +136,45 @@ Examples:
         machine: MachineFlags,
     },
     /// Write a workload in another format
-    #[command(after_help = "Example:\n  windtunnel convert step.hlo --to windtunnel --output step.wtg")]
+    #[command(after_help = "\
+Examples:
+  windtunnel convert step.hlo --to windtunnel --output step.wtg
+  windtunnel convert step.hlo --to chakra --machine dgx-h100 --output traces
+  windtunnel convert step.hlo --to windtunnel --machine dgx-h100 --lowering messages --output sends.wtg")]
     Convert {
         #[command(flatten)]
         workload: WorkloadFlags,
-        /// The format to write
-        #[arg(long, value_name = "FORMAT", value_parser = ["windtunnel"], ignore_case = true)]
+        /// windtunnel, chakra, paragraph, paragraph-text, goal or graphviz
+        #[arg(long, value_name = "FORMAT")]
         to: String,
-        /// The file to write
+        /// The file to write, or the folder if each rank has a file
         #[arg(long, value_name = "PATH")]
+        output: PathBuf,
+        /// Times the kernels and picks the algorithms, for other tools' formats and for --lowering messages
+        #[arg(long, value_name = "PRESET|FILE")]
+        machine: Option<String>,
+        /// Change a key of the machine. Repeatable
+        #[arg(long, value_name = "KEY=VALUE", requires = "machine")]
+        set: Vec<String>,
+        #[command(flatten)]
+        models: ModelFlags,
+    },
+    /// Write the graph of a standard HPC pattern
+    #[command(after_help = "Example:\n  windtunnel generate stencil-27 --grid 8x8x8 --cells 256 --output stencil.wtg")]
+    Generate {
+        /// stencil-7, stencil-27, conjugate-gradient, fft or sweep
+        pattern: String,
+        /// Ranks along each of up to three axes
+        #[arg(long, value_name = "NxNxN", value_parser = shape)]
+        grid: Shape,
+        /// Cells along each edge of a rank's cube
+        #[arg(long, value_name = "N", default_value_t = 128)]
+        cells: u64,
+        /// Iterations
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        steps: u64,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
         output: PathBuf,
     },
 }
@@ -158,123 +204,6 @@ pub struct CollectiveFlags {
     pub algorithm: Vec<String>,
     #[command(flatten)]
     pub simulation: SimulationFlags,
-}
-
-#[derive(Args)]
-pub struct WorkloadFlags {
-    /// An HLO dump, an --xla_dump_to folder or a Windtunnel graph, gzip or not
-    workload: PathBuf,
-    /// Stretch a purely data-parallel program to N devices, or state the count for a dump that has none
-    #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
-    devices: Option<u32>,
-    /// The trip count of one loop, or of all whose count is unknown. Repeatable
-    #[arg(long, value_name = "[LOOP=]N", value_parser = trip_count, help_heading = "Workload")]
-    trip_count: Vec<(Option<String>, u64)>,
-    /// The cost of an opaque kernel: NAME=2ms or NAME=flops:1e12,bytes:64MB. Repeatable
-    #[arg(long, value_name = "NAME=COST", value_parser = named, help_heading = "Workload")]
-    kernel_cost: Vec<(String, String)>,
-    /// The probability of each arm of a branch, such as NAME=0.9,0.1. Repeatable
-    #[arg(long, value_name = "NAME=P,P", value_parser = probabilities, help_heading = "Workload")]
-    branch: Vec<(String, Vec<f64>)>,
-}
-
-impl WorkloadFlags {
-    pub fn load(&self) -> Result<Workload, Error> {
-        let options = self.devices.into_iter().fold(ReadOptions::default(), ReadOptions::devices);
-        let options =
-            self.trip_count.iter().fold(options, |options, (name, trips)| options.trip_count(name.as_deref(), *trips));
-        let options =
-            self.branch.iter().fold(options, |options, (name, probabilities)| options.branch(name, probabilities));
-        let options =
-            self.kernel_cost.iter().try_fold(options, |options, (name, cost)| options.kernel_cost(name, cost))?;
-        Workload::load(&self.workload, &options)
-    }
-}
-
-#[derive(Args)]
-pub struct MachineFlags {
-    /// A preset or a machine file; `windtunnel machines` lists the presets
-    #[arg(long, value_name = "PRESET|FILE")]
-    machine: String,
-    /// Change a key of the machine, such as fabric.scale_out.bandwidth=100Gb/s. Repeatable
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-}
-
-pub fn load_machine(name: &str, settings: &[String]) -> Result<Machine, Error> {
-    Machine::load(name, &settings.iter().map(String::as_str).collect::<Vec<_>>())
-}
-
-impl MachineFlags {
-    pub fn load(&self) -> Result<Machine, Error> {
-        load_machine(&self.machine, &self.set)
-    }
-}
-
-#[derive(Args)]
-pub struct NetworkFlags {
-    /// `flow` shares links max-min fairly; `analytic` gives each operation the machine to itself
-    #[arg(long, value_name = "MODEL", default_value = "flow", help_heading = "Simulation")]
-    network: String,
-    /// Simulate every device and iteration, with no shortcut; the result is the same
-    #[arg(long, help_heading = "Simulation")]
-    exhaustive: bool,
-}
-
-impl NetworkFlags {
-    pub fn options(&self) -> Result<Options, Error> {
-        Options::default().exhaustive(self.exhaustive).network(&self.network)
-    }
-}
-
-#[derive(Args)]
-pub struct SimulationFlags {
-    #[command(flatten)]
-    network: NetworkFlags,
-    /// `phases` runs a collective as a whole; `messages` runs each of its transfers
-    #[arg(long, value_name = "WAY", default_value = "phases", help_heading = "Simulation")]
-    lowering: String,
-    /// Force simple, ll128 or ll [default: the fastest]
-    #[arg(long, value_name = "NAME", help_heading = "Simulation")]
-    protocol: Option<String>,
-    /// Pipeline each collective in N pieces [default: as the library would]
-    #[arg(long, value_name = "N", help_heading = "Simulation")]
-    chunks: Option<u32>,
-    /// Ranks on devices: auto, in-order, random, axes:SHAPE:ORDER or a file
-    #[arg(long, value_name = "WAY", default_value = "auto", help_heading = "Simulation")]
-    placement: String,
-    /// Keys the draws of branches and of a random placement
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Simulation")]
-    seed: u64,
-}
-
-impl SimulationFlags {
-    pub fn options(&self) -> Result<Options, Error> {
-        let options = self.network.options()?.seed(self.seed).lowering(&self.lowering)?.placement(&self.placement)?;
-        let options = self.protocol.iter().try_fold(options, |options, name| options.protocol(name))?;
-        self.chunks.into_iter().try_fold(options, Options::chunks)
-    }
-}
-
-fn devices(text: &str) -> Result<u32, String> {
-    let count = u32::try_from(parse_count(text).map_err(|error| error.to_string())?).ok();
-    count.filter(|count| (1..=MAX_DEVICES).contains(count)).ok_or(format!("it must lie between 1 and {MAX_DEVICES}"))
-}
-
-fn named(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected NAME=VALUE".into())
-}
-
-fn trip_count(text: &str) -> Result<(Option<String>, u64), String> {
-    let (name, count) = text.rsplit_once('=').map_or((None, text), |(name, count)| (Some(name.trim().into()), count));
-    Ok((name, parse_count(count).map_err(|error| error.to_string())?))
-}
-
-fn probabilities(text: &str) -> Result<(String, Vec<f64>), String> {
-    let (name, list) = named(text)?;
-    let numbers =
-        list.split(',').map(|number| number.trim().parse().map_err(|_| format!("`{number}` is no probability")));
-    Ok((name, numbers.collect::<Result<_, _>>()?))
 }
 
 #[derive(Clone)]

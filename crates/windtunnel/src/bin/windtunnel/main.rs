@@ -1,5 +1,6 @@
 //! The `windtunnel` command.
 
+mod adapter;
 mod arguments;
 mod comparison;
 mod plot;
@@ -11,11 +12,13 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command, load_machine};
+use adapter::Adapter;
+use arguments::{Arguments, Command};
 use clap::Parser;
 use serde::Serialize;
 use serde_json::json;
-use windtunnel::{Error, ErrorKind, Machine, Measurements, Options};
+use windtunnel::flags::{RunFlags, load_machine};
+use windtunnel::{Error, ErrorKind, Machine, Measurements, Options, Workload};
 use windtunnel_base::printable;
 
 /// Why the command ends without a result.
@@ -32,7 +35,12 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { status: if error.kind() == ErrorKind::Stuck { 3 } else { 2 }, message: error.to_string() }
+        let status = match error.kind() {
+            ErrorKind::Outside => 1,
+            ErrorKind::Stuck => 3,
+            _ => 2,
+        };
+        Self { status, message: error.to_string() }
     }
 }
 
@@ -50,16 +58,36 @@ fn render<T: Serialize>(as_json: bool, result: &T, summarise: impl FnOnce(&T) ->
     }
 }
 
+fn wrote(as_json: bool, output: &Path, warnings: &[windtunnel::Warning]) -> String {
+    let output = output.display().to_string();
+    render(as_json, &json!({"output": output, "warnings": warnings}), |_| {
+        format!("Wrote {}\n{}", printable(&output), summary::warnings(warnings))
+    })
+}
+
 fn execute(Arguments { command, json }: Arguments, progress: &progress::Display) -> Result<String, Failure> {
     Ok(match command {
-        Command::Run { workload, machine, algorithm, simulation, top } => {
-            let machine = machine.load()?;
-            let options =
-                algorithm.iter().try_fold(simulation.options()?, |options, choice| options.algorithm(choice))?;
-            let result = windtunnel::run(&workload.load()?, &machine, &progress.attach(options))?;
+        Command::Run { workload, machine, log, top, models } => {
+            let result = match Adapter::named(&models.simulation.network.network) {
+                Some(_) if log.is_some() => return Err(Failure::input("--log needs one of Windtunnel's own networks")),
+                Some(adapter) => adapter.run()?,
+                None => {
+                    let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
+                    windtunnel::run(&workload, &machine, &progress.attach(options.log(log.is_some())))?
+                }
+            };
+            log.iter().zip(&result.log).try_for_each(|(path, lines)| write_file(path, lines))?;
             render(json, &result, |result| summary::run(result, top.into()))
         }
-        Command::Inspect { workload } => render(json, &workload.load()?.inspect(), summary::inspection),
+        Command::Validate { workload, against, machine, models } => {
+            let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
+            render(
+                json,
+                &windtunnel::validate(&workload, against, &machine, &progress.attach(options))?,
+                summary::validation,
+            )
+        }
+        Command::Inspect { workload } => render(json, &workload.load(None)?.inspect(), summary::inspection),
         Command::Collective(flags) => comparison::execute(&flags, json, progress)?,
         Command::Traffic { flows, devices, machine, network } => {
             let result = windtunnel::traffic(flows, devices, &machine.load()?, &progress.attach(network.options()?))?;
@@ -90,10 +118,19 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
             write_file(&output, &result.machine_file)?;
             render(json, &result, |result| summary::calibration(result, &output))
         }
-        Command::Convert { workload, to: _, output } => {
-            write_file(&output, &workload.load()?.to_text())?;
-            let output = output.display().to_string();
-            render(json, &json!({"output": output}), |_| format!("Wrote {}\n", printable(&output)))
+        Command::Convert { workload, to, output, machine, set, models } => {
+            let machine = machine.map(|name| load_machine(&name, &set)).transpose()?;
+            let wants_text =
+                to.eq_ignore_ascii_case("paragraph") && output.extension().is_some_and(|ending| ending == "textproto");
+            let (format, options) =
+                (if wants_text { "paragraph-text" } else { &to }, progress.attach(models.options()?));
+            let converted = windtunnel::convert(&workload.load(machine.as_ref())?, format, machine.as_ref(), &options)?;
+            converted.write(&output)?;
+            wrote(json, &output, &converted.warnings)
+        }
+        Command::Generate { pattern, grid, cells, steps, output } => {
+            write_file(&output, &Workload::generate(&pattern, &grid.0, cells, steps)?.to_text())?;
+            wrote(json, &output, &[])
         }
     })
 }

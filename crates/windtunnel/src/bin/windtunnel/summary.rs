@@ -1,7 +1,8 @@
 //! Results as short text.
 
 use windtunnel::{
-    Calibration, CollectiveRun, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun, Warning,
+    Calibration, CollectiveRun, Comparison, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun,
+    Validation, Warning,
 };
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
@@ -225,6 +226,33 @@ pub fn calibration(result: &Calibration, output: &std::path::Path) -> String {
         printable(&output.display().to_string()),
         warnings(&result.warnings)
     )
+}
+
+pub fn validation(result: &Validation) -> String {
+    let section = |title: &str, rows: &mut dyn Iterator<Item = &Comparison>| {
+        let line = |own: &Comparison| {
+            let error = own.error.map_or(String::new(), |error| format!("{:+.1}%", 100.0 * error));
+            // Long names of kernels differ at their starts.
+            row![
+                show_seconds(own.measured_s),
+                show_seconds(own.predicted_s),
+                error,
+                own.name.chars().take(64).collect::<String>()
+            ]
+        };
+        let rows: Vec<_> = [row!["measured", "predicted", "error"]].into_iter().chain(rows.map(line)).collect();
+        if rows.len() > 1 { format!("{title}\n{}\n", table("  ", "rrrl", &rows)) } else { String::new() }
+    };
+    let [measured, predicted] =
+        [result.unmatched_measured_share, result.unmatched_predicted_share].map(|share| percent(share, 1.0));
+    [
+        section("In all", &mut result.span.iter().chain([&result.matched])),
+        section("By category", &mut result.categories.iter().take(2 * LISTED)),
+        section("Furthest off", &mut result.operations.iter().take(LISTED)),
+        format!("Operations without a match have {measured} of the measured time and {predicted} of the predicted.\n"),
+        warnings(&result.warnings),
+    ]
+    .concat()
 }
 
 pub fn presets(presets: &[Machine]) -> String {

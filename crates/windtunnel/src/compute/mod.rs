@@ -1,0 +1,111 @@
+//! Kernel durations from outside: a table of measurements, or the user's own program.
+
+mod cache;
+mod program;
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use windtunnel_base::files::read_text;
+use windtunnel_base::{Diagnostic, Picos};
+use windtunnel_formats::profile::{product_name, read_table};
+use windtunnel_graph::{Caveat, Graph, OpId, OpKind, Work};
+
+use crate::{Error, Machine, Options};
+
+pub(crate) const MAX_TABLE_BYTES: u64 = 256 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Models {
+    pub table: Option<PathBuf>,
+    pub program: Option<Vec<String>>,
+    pub cache: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+}
+
+impl Models {
+    pub fn is_outside(&self) -> bool {
+        self.table.is_some() || self.program.is_some()
+    }
+}
+
+/// The names by which a table may know an operation: its own, without what made that unique, and its source's.
+pub(crate) fn names_of(graph: &Graph, op: OpId) -> impl Iterator<Item = &str> {
+    let (name, source) = (graph.op_name(op), graph.ops[op].source.map(|source| graph.text(graph.sources[source].name)));
+    [name].into_iter().chain(name.rsplit_once('$').map(|(name, _)| name)).chain(source).filter(|name| !name.is_empty())
+}
+
+pub(crate) fn set_duration(graph: &mut Graph, op: OpId, duration: Picos) {
+    if let OpKind::Compute(work) | OpKind::Copy(work) = &mut graph.ops[op].kind {
+        *work = graph.works.intern(Work { duration: Some(duration), ..graph.works[*work].clone() });
+    }
+}
+
+/// The graph with the durations that the table gives, and for other kernels of no known duration those of the program.
+pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options) -> Result<Cow<'a, Graph>, Error> {
+    let models = &options.models;
+    if models.program.is_none() && (models.cache.is_some() || models.timeout.is_some()) {
+        return Err(Error::input(Diagnostic::new("a cache or a timeout needs a compute program")));
+    } else if !models.is_outside() {
+        return Ok(Cow::Borrowed(graph));
+    }
+    let mut table = IndexMap::<String, (f64, f64)>::new();
+    if let Some(path) = &models.table {
+        let read = read_text(path, MAX_TABLE_BYTES)
+            .and_then(|text| read_table(&path.display().to_string(), &text, machine.name()));
+        for entry in read.map_err(Error::input)?.entries.into_iter().filter(|entry| entry.count > 0.0) {
+            let sum = table.entry(entry.name).or_default();
+            *sum = (sum.0 + entry.total_s, sum.1 + entry.count);
+        }
+    }
+    let (mut priced, mut unpriced, mut is_table_used) = (graph.clone(), IndexMap::<_, Vec<OpId>>::new(), false);
+    let mut settled = Vec::new();
+    let mut settle = |priced: &mut Graph, op: OpId, seconds: f64| {
+        set_duration(priced, op, Picos::from_seconds(seconds));
+        let is_about_cost =
+            |caveat: &mut _| [Caveat::UNKNOWN_OP, "rough-cost"].contains(&graph.caveats[*caveat].code.as_str());
+        settled.extend(priced.ops[op].caveat.take_if(is_about_cost));
+    };
+    for (id, op) in graph.ops.iter() {
+        let (OpKind::Compute(work) | OpKind::Copy(work)) = op.kind else { continue };
+        let by_shape = || {
+            let products = graph.works[work].matmuls.iter().map(|product| table.get(&product_name(product)));
+            products.map(|sum| sum.map(|(seconds, count)| seconds / count)).reduce(|a, b| Some(a? + b?))?
+        };
+        let by_name = names_of(graph, id).find_map(|name| table.get(name)).map(|(seconds, count)| seconds / count);
+        if let Some(seconds) = by_name.or_else(by_shape) {
+            is_table_used = true;
+            settle(&mut priced, id, seconds);
+        } else if matches!(op.kind, OpKind::Compute(_)) && graph.works[work].duration.is_none() {
+            // Opaque kernels of equal bytes may still differ.
+            unpriced.entry((work, op.caveat)).or_default().push(id);
+        }
+    }
+    if let (Some(path), false) = (&models.table, is_table_used) {
+        let error = Diagnostic::new("none of its rows names a kernel or a matrix product of the workload");
+        return Err(Error::input(error.in_file(&path.display().to_string())));
+    }
+    let examples: Vec<OpId> = unpriced.values().map(|ops| ops[0]).collect();
+    let answers = match &models.program {
+        Some(command) => cache::ask_all(command, graph, &examples, machine, options)?,
+        None => vec![None; examples.len()],
+    };
+    let mut fallback = None;
+    for (op, answer) in unpriced.values().zip(answers).flat_map(|(ops, answer)| ops.iter().map(move |&op| (op, answer)))
+    {
+        match answer {
+            Some(seconds) => settle(&mut priced, op, seconds),
+            None if priced.ops[op].caveat.is_none() => {
+                let message =
+                    "Some kernels have no time from the table or the program, and follow the roofline.".into();
+                let caveat = Caveat { code: "unmeasured-op".into(), subject: String::new(), message, line: 0 };
+                priced.ops[op].caveat = Some(*fallback.get_or_insert_with(|| priced.caveats.push(caveat)));
+            }
+            None => {}
+        }
+    }
+    priced.drop_unused_caveats(&settled);
+    Ok(Cow::Owned(priced))
+}

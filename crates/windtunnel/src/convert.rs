@@ -1,0 +1,157 @@
+//! Writes a workload for another tool.
+
+use std::path::Path;
+
+use windtunnel_base::files::{write_atomically, write_folder_atomically};
+use windtunnel_base::{Diagnostic, Picos, Result};
+use windtunnel_compute::{ComputeModel, Roofline};
+use windtunnel_engine::{Lowering, Settings, spell_out};
+use windtunnel_formats::{Files, chakra, goal, graphviz, paragraph};
+use windtunnel_graph::ranks::{Assembler, Call, without_waits};
+use windtunnel_graph::{Graph, OpKind, text};
+
+use crate::compute::{priced, set_duration};
+use crate::inspection::peak_of_all_devices;
+use crate::options::choose;
+use crate::{Error, Machine, Options, Warning, Workload};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Windtunnel,
+    Chakra,
+    ParaGraph { as_text: bool },
+    Goal,
+    Graphviz,
+}
+
+const FORMATS: [(&str, Format); 6] = [
+    ("windtunnel", Format::Windtunnel),
+    ("chakra", Format::Chakra),
+    ("paragraph", Format::ParaGraph { as_text: false }),
+    ("paragraph-text", Format::ParaGraph { as_text: true }),
+    ("goal", Format::Goal),
+    ("graphviz", Format::Graphviz),
+];
+
+enum Content {
+    File(Vec<u8>),
+    /// With the test of whether a file of an existing folder is of this format.
+    Folder(Files, fn(&str) -> bool),
+}
+
+/// A workload in another format.
+#[non_exhaustive]
+pub struct Converted {
+    /// What it rests on, which the other format may have no place for.
+    pub warnings: Vec<Warning>,
+    content: Content,
+}
+
+impl Converted {
+    /// Writes a file, or a folder if the format has a file for each rank. Either appears in one step.
+    /// An existing folder is replaced only if it holds nothing but an earlier conversion.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        let written = match &self.content {
+            Content::File(content) => write_atomically(path, content),
+            Content::Folder(files, is_own) => write_folder_atomically(path, files, is_own),
+        };
+        written.map_err(|error| Error::write(path, &error))
+    }
+}
+
+/// `format` is `windtunnel`, `chakra`, `paragraph`, `paragraph-text`, `goal` or `graphviz`.
+///
+/// Other tools' formats need a `machine`, to time the kernels. With the lowering `messages`, every
+/// collective is written as the sends and receives of the algorithm that the machine would run.
+pub fn convert(
+    workload: &Workload,
+    format: &str,
+    machine: Option<&Machine>,
+    options: &Options,
+) -> Result<Converted, Error> {
+    let (name, format) = (format, choose("format", format, FORMATS.into_iter())?);
+    let is_own = matches!(format, Format::Windtunnel | Format::Graphviz);
+    let needs_machine = !is_own || options.settings.lowering == Lowering::Messages || options.models.is_outside();
+    let machine = match machine {
+        None if needs_machine => {
+            let error = Diagnostic::new(format!(
+                "this conversion to {name} needs a machine, for its kernels' times or its algorithms"
+            ));
+            return Err(Error::input(error.with_help("give one with --machine")));
+        }
+        machine => machine.filter(|_| needs_machine),
+    };
+    let mut graph = match machine {
+        Some(machine) => priced(&workload.graph, machine, options)?.into_owned(),
+        None => workload.graph.clone(),
+    };
+    let mut warnings: Vec<_> = graph.caveats.values().map(|caveat| Warning::of_caveat(&graph, caveat)).collect();
+    let is_spelled_out = !is_own || options.settings.lowering == Lowering::Messages;
+    if is_spelled_out && graph.ops.values().any(|op| matches!(op.kind, OpKind::Branch(_))) {
+        warnings.push(Warning::new("drawn-branch", "Each branch is written as the arm that --seed draws."));
+    }
+    let content = match machine.filter(|_| is_spelled_out) {
+        Some(machine) => {
+            if !is_own {
+                time_kernels(&mut graph, &machine.description.device);
+                warnings.extend(Warning::of_machine(&machine.description));
+            }
+            spelled_out(&graph, format, &machine.description, &options.settings).map_err(Error::input)?
+        }
+        None => own(&graph, format),
+    };
+    Ok(Converted { warnings, content })
+}
+
+fn time_kernels(graph: &mut Graph, device: &windtunnel_machine::Device) {
+    for op in graph.ops.ids() {
+        let cost = match graph.ops[op].kind {
+            OpKind::Compute(work) => Roofline(device).kernel(&graph.works[work]),
+            OpKind::Copy(work) => Roofline(device).copy(&graph.works[work]),
+            _ => continue,
+        };
+        set_duration(graph, op, Picos::from_seconds(cost.seconds(1.0, 1.0)));
+    }
+}
+
+fn own(graph: &Graph, format: Format) -> Content {
+    Content::File(if format == Format::Graphviz { graphviz::write(graph) } else { text::print(graph) }.into())
+}
+
+fn spelled_out(
+    graph: &Graph,
+    format: Format,
+    machine: &windtunnel_machine::Machine,
+    settings: &Settings,
+) -> Result<Content> {
+    let lowers = |call: &Call| match format {
+        _ if settings.lowering == Lowering::Messages => true,
+        Format::Chakra => !chakra::runs_whole(call),
+        Format::ParaGraph { .. } => call.loads.is_some(),
+        _ => true,
+    };
+    let is_flat = matches!(format, Format::Chakra | Format::Goal);
+    let mut unrolled = spell_out(graph, machine, settings, !is_flat, &lowers)?;
+    if !matches!(format, Format::ParaGraph { .. }) {
+        unrolled.ranks = unrolled.ranks.into_iter().map(without_waits).collect();
+    }
+    if is_flat {
+        unrolled.number_messages();
+    }
+    Ok(match format {
+        Format::Chakra => Content::Folder(chakra::write(&unrolled), chakra::is_own_file),
+        Format::Goal => Content::File(goal::write(&unrolled).into()),
+        Format::ParaGraph { as_text } => match paragraph::write(&unrolled, as_text)? {
+            paragraph::Written::Whole(content) => Content::File(content),
+            paragraph::Written::ForEachProcessor(files) => Content::Folder(files, paragraph::is_own_file),
+        },
+        Format::Windtunnel | Format::Graphviz => {
+            let mut assembler = Assembler::with_tables_of(graph.clone());
+            (0..).zip(unrolled.ranks).try_for_each(|(rank, nodes)| assembler.add(rank, nodes))?;
+            let (mut lowered, peak) = (assembler.finish()?, peak_of_all_devices(graph));
+            lowered.programs.values_mut().for_each(|program| program.resident_bytes = peak);
+            own(&lowered, format)
+        }
+    })
+}

@@ -1,0 +1,202 @@
+//! The flags of `windtunnel run`, which outside simulators take too. This module is no part of the public interface.
+
+#![allow(missing_docs)]
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser};
+use windtunnel_base::MAX_DEVICES;
+use windtunnel_base::units::{parse_count, parse_time};
+
+use crate::{Error, Machine, Options, ReadOptions, Workload};
+
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub workload: WorkloadFlags,
+    #[command(flatten)]
+    pub machine: MachineFlags,
+    #[command(flatten)]
+    pub models: ModelFlags,
+}
+
+impl RunFlags {
+    pub fn load(&self) -> Result<(Workload, Machine, Options), Error> {
+        let (machine, options) = (self.machine.load()?, self.models.options()?);
+        Ok((self.workload.load(Some(&machine))?, machine, options))
+    }
+}
+
+#[derive(Args)]
+pub struct ModelFlags {
+    /// NAME or KIND=NAME, such as ring or all-to-all=pairwise; `best` to try all; or a schedule,
+    /// MSCCL or ParaGraph config file. Repeatable [default: as the machine's library would choose]
+    #[arg(long, value_name = "ALGORITHM", help_heading = "Simulation")]
+    algorithm: Vec<String>,
+    #[command(flatten)]
+    pub simulation: SimulationFlags,
+    /// Measured kernel times: XLA's per-operation CSV, or the columns name,time_s or m,n,k,time_s
+    #[arg(long, value_name = "FILE", help_heading = "Kernel times from outside")]
+    compute_table: Option<PathBuf>,
+    /// A command that answers a line of JSON about each kernel with its time. No shell runs it
+    #[arg(long, value_name = "COMMAND", help_heading = "Kernel times from outside")]
+    compute_program: Option<String>,
+    /// Keep its answers here, and ask it nothing twice
+    #[arg(long, value_name = "FILE", requires = "compute_program", help_heading = "Kernel times from outside")]
+    compute_cache: Option<PathBuf>,
+    /// How long it may take for one answer [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "compute_program", help_heading = "Kernel times from outside")]
+    compute_timeout: Option<Duration>,
+}
+
+impl ModelFlags {
+    pub fn options(&self) -> Result<Options, Error> {
+        let options =
+            self.algorithm.iter().try_fold(self.simulation.options()?, |options, choice| options.algorithm(choice))?;
+        let options = self.compute_table.iter().fold(options, Options::compute_table);
+        let options = self.compute_cache.iter().fold(options, Options::compute_cache);
+        let options = self.compute_timeout.into_iter().fold(options, Options::compute_timeout);
+        self.compute_program.iter().try_fold(options, |options, command| options.compute_program(command))
+    }
+}
+
+#[derive(Args)]
+pub struct WorkloadFlags {
+    /// HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL or Windtunnel graph, or a folder of them
+    workload: PathBuf,
+    /// Stretch a purely data-parallel program to N devices, or state the count for a dump that has none
+    #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
+    devices: Option<u32>,
+    /// The trip count of one loop, or of all whose count is unknown. Repeatable
+    #[arg(long, value_name = "[LOOP=]N", value_parser = trip_count, help_heading = "Workload")]
+    trip_count: Vec<(Option<String>, u64)>,
+    /// The cost of an opaque kernel: NAME=2ms or NAME=flops:1e12,bytes:64MB. Repeatable
+    #[arg(long, value_name = "NAME=COST", value_parser = named, help_heading = "Workload")]
+    kernel_cost: Vec<(String, String)>,
+    /// The probability of each arm of a branch, such as NAME=0.9,0.1. Repeatable
+    #[arg(long, value_name = "NAME=P,P", value_parser = probabilities, help_heading = "Workload")]
+    branch: Vec<(String, Vec<f64>)>,
+    /// Chakra's group file [default: the one *group*.json beside the traces]
+    #[arg(long, value_name = "FILE", help_heading = "Workload")]
+    groups: Option<PathBuf>,
+    /// The sizes that Chakra's `involved_dim` refers to, innermost first [default: the machine's fabrics]
+    #[arg(long, value_name = "NxN", value_parser = shape, help_heading = "Workload")]
+    dimensions: Option<Shape>,
+}
+
+impl WorkloadFlags {
+    pub fn load(&self, machine: Option<&Machine>) -> Result<Workload, Error> {
+        let options = self.devices.into_iter().fold(ReadOptions::default(), ReadOptions::devices);
+        let options =
+            self.groups.iter().fold(machine.into_iter().fold(options, ReadOptions::machine), ReadOptions::groups);
+        let options = self.dimensions.iter().fold(options, |options, shape| options.dimensions(&shape.0));
+        let options =
+            self.trip_count.iter().fold(options, |options, (name, trips)| options.trip_count(name.as_deref(), *trips));
+        let options =
+            self.branch.iter().fold(options, |options, (name, probabilities)| options.branch(name, probabilities));
+        let options =
+            self.kernel_cost.iter().try_fold(options, |options, (name, cost)| options.kernel_cost(name, cost))?;
+        Workload::load(&self.workload, &options)
+    }
+}
+
+#[derive(Args)]
+pub struct MachineFlags {
+    /// A preset or a machine file; `windtunnel machines` lists the presets
+    #[arg(long, value_name = "PRESET|FILE")]
+    machine: String,
+    /// Change a key of the machine, such as fabric.scale_out.bandwidth=100Gb/s. Repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+pub fn load_machine(name: &str, settings: &[String]) -> Result<Machine, Error> {
+    Machine::load(name, &settings.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+impl MachineFlags {
+    pub fn load(&self) -> Result<Machine, Error> {
+        load_machine(&self.machine, &self.set)
+    }
+}
+
+#[derive(Args)]
+pub struct NetworkFlags {
+    /// `flow` shares links max-min fairly; `analytic` gives each operation the machine to itself.
+    /// `run` also takes `simgrid` and `ns3`, once their adapters are built
+    #[arg(long, value_name = "MODEL", default_value = "flow", help_heading = "Simulation")]
+    pub network: String,
+    /// Simulate every device and iteration, with no shortcut; the result is the same
+    #[arg(long, help_heading = "Simulation")]
+    exhaustive: bool,
+}
+
+impl NetworkFlags {
+    pub fn options(&self) -> Result<Options, Error> {
+        Options::default().exhaustive(self.exhaustive).network(&self.network)
+    }
+}
+
+#[derive(Args)]
+pub struct SimulationFlags {
+    #[command(flatten)]
+    pub network: NetworkFlags,
+    /// `phases` runs a collective as a whole; `messages` runs each of its transfers
+    #[arg(long, value_name = "WAY", default_value = "phases", help_heading = "Simulation")]
+    lowering: String,
+    /// Force simple, ll128 or ll [default: the fastest]
+    #[arg(long, value_name = "NAME", help_heading = "Simulation")]
+    protocol: Option<String>,
+    /// Pipeline each collective in N pieces [default: as the library would]
+    #[arg(long, value_name = "N", help_heading = "Simulation")]
+    chunks: Option<u32>,
+    /// Ranks on devices: auto, in-order, random, axes:SHAPE:ORDER or a file
+    #[arg(long, value_name = "WAY", default_value = "auto", help_heading = "Simulation")]
+    placement: String,
+    /// Keys the draws of branches and of a random placement
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Simulation")]
+    seed: u64,
+}
+
+impl SimulationFlags {
+    pub fn options(&self) -> Result<Options, Error> {
+        let options = self.network.options()?.seed(self.seed).lowering(&self.lowering)?.placement(&self.placement)?;
+        let options = self.protocol.iter().try_fold(options, |options, name| options.protocol(name))?;
+        self.chunks.into_iter().try_fold(options, Options::chunks)
+    }
+}
+
+pub fn devices(text: &str) -> Result<u32, String> {
+    let count = u32::try_from(parse_count(text).map_err(|error| error.to_string())?).ok();
+    count.filter(|count| (1..=MAX_DEVICES).contains(count)).ok_or(format!("it must lie between 1 and {MAX_DEVICES}"))
+}
+
+fn named(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected NAME=VALUE".into())
+}
+
+fn trip_count(text: &str) -> Result<(Option<String>, u64), String> {
+    let (name, count) = text.rsplit_once('=').map_or((None, text), |(name, count)| (Some(name.trim().into()), count));
+    Ok((name, parse_count(count).map_err(|error| error.to_string())?))
+}
+
+fn probabilities(text: &str) -> Result<(String, Vec<f64>), String> {
+    let (name, list) = named(text)?;
+    let numbers =
+        list.split(',').map(|number| number.trim().parse().map_err(|_| format!("`{number}` is no probability")));
+    Ok((name, numbers.collect::<Result<_, _>>()?))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    parse_time(text).map(|time| Duration::from_secs_f64(time.seconds())).map_err(|error| error.to_string())
+}
+
+/// Such as `8x16`.
+#[derive(Clone)]
+pub struct Shape(pub Vec<u32>);
+
+pub fn shape(text: &str) -> Result<Shape, String> {
+    text.split(['x', 'X', ',']).map(devices).collect::<Result<_, _>>().map(Shape)
+}
