@@ -2,6 +2,7 @@
 //!
 //! `syntax` turns the text into a module. `origin`, `devices`, `trips`, `memory`, `sharding` and
 //! `cost` each answer one question about that module, and `lower` writes their answers into a graph.
+//! `stablehlo` translates StableHLO for them.
 
 mod caveats;
 mod cost;
@@ -14,6 +15,7 @@ mod options;
 mod origin;
 mod scalars;
 mod sharding;
+mod stablehlo;
 mod syntax;
 mod trips;
 
@@ -27,15 +29,9 @@ pub use options::{KernelCost, Options};
 const COMPILE_ADVICE: &str =
     "write out `jax.jit(f).lower(...).compile().as_text()`, or set XLA_FLAGS=--xla_dump_to=FOLDER and give that folder";
 
-/// Whether `text` starts like HLO, or like StableHLO, for which [`read`] says how to get HLO.
+/// Whether `text` starts like HLO or StableHLO.
 pub fn recognises(text: &str) -> bool {
-    matches!(syntax::first_word(text), "HloModule" | "ENTRY") || is_mlir(text)
-}
-
-fn is_mlir(text: &str) -> bool {
-    let start = syntax::after_comments(text);
-    let marks = ["module @", "module {", "module attributes", "#loc", "#sdy", "func.func ", "\"builtin.module\""];
-    marks.iter().any(|mark| start.starts_with(mark))
+    matches!(syntax::first_word(text), "HloModule" | "ENTRY") || stablehlo::recognises(text)
 }
 
 /// Reads one module into a verified graph. `file` names it in messages.
@@ -43,11 +39,10 @@ pub fn read(file: &str, text: &str, options: &Options) -> Result<Graph> {
     if text.len() as u64 > MAX_WORKLOAD_BYTES {
         return Err(Diagnostic::new(format!("it is larger than the limit of {MAX_WORKLOAD_BYTES} bytes")).in_file(file));
     }
-    if is_mlir(text) {
-        let message = "this is StableHLO, which XLA has yet to partition, fuse and schedule; only HLO is read";
-        return Err(Diagnostic::new(message).in_file(file).with_help(COMPILE_ADVICE));
-    }
-    let graph = lower::lower(&syntax::parse(file, text)?, options)?;
+    let graph = match stablehlo::recognises(text) {
+        true => stablehlo::read(file, text, options)?,
+        false => lower::lower(&syntax::parse(file, text)?, options)?,
+    };
     windtunnel_graph::verify(&graph)?;
     Ok(graph)
 }

@@ -25,6 +25,9 @@ pub struct Origin {
 impl Origin {
     /// Refuses a module that has yet to be partitioned.
     pub fn of(module: &Module) -> Result<Self> {
+        if module.is_translated {
+            return Ok(Self { compiler: Compiler::Unknown, optimized: false, has_global_shapes: false });
+        }
         let fused = module.ids().any(|id| module.opcode(id) == Opcode::Fusion);
         let optimized = module.header("is_scheduled") == Some("true")
             || fused

@@ -57,7 +57,11 @@ impl<'a> Lowering<'a> {
         let module = self.module;
         let (condition, body) = (module.callee(id, Key::Condition)?, module.callee(id, Key::Body)?);
         let stated = trips::stated(module, id);
-        let trips = self.trip_counts.find([module.name(id)]).or(stated).or_else(|| self.trips.derive(module, id));
+        let trips = self
+            .trip_counts
+            .find([module.name(id), module.label(id)])
+            .or(stated)
+            .or_else(|| self.trips.derive(module, id));
         let trips = trips.or_else(|| {
             let (count, taken) = self.default_trips.as_mut()?;
             *taken = true;
@@ -77,7 +81,7 @@ impl<'a> Lowering<'a> {
             lowering.enter(id, body, inner, placement)
         });
         let kind = OpKind::Loop { body: body?, trips: trips.unwrap_or(1), guessed: trips.is_none() };
-        self.emit(id, kind, Stream::Main, trips.is_none().then(|| Doubt::UnknownTripCount(module.name(id))), block);
+        self.emit(id, kind, Stream::Main, trips.is_none().then(|| Doubt::UnknownTripCount(module.label(id))), block);
         if is_counter_test { Ok(()) } else { self.call(id, condition, block, placement) }
     }
 
@@ -92,9 +96,9 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn branch(&mut self, id: InstructionId, block: &mut Draft, placement: Placement) -> Result<()> {
         let module = self.module;
-        let (name, branches) = (module.name(id), module.branches(id)?);
+        let (name, branches) = (module.label(id), module.branches(id)?);
         let count = branches.len();
-        let known = match self.branch_probabilities.find([name]) {
+        let known = match self.branch_probabilities.find([module.name(id), name]) {
             Some(given) => Some(checked_probabilities(name, given, count)?),
             None => self.fixed_branch(id, count).map(|taken| (0..count).map(|arm| f64::from(arm == taken)).collect()),
         };

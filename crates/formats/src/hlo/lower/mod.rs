@@ -210,6 +210,7 @@ impl<'a> Lowering<'a> {
             // A fusion also answers to the name of the opaque kernel inside it.
             let names = [
                 Some(module.name(id)),
+                Some(module.label(id)),
                 cost::kernel_name(module, id),
                 module.attribute(id, Key::Target).map(|_| module.text_of(id, Key::Target)),
                 kernel.doubt.and_then(Doubt::kernel),

@@ -164,6 +164,8 @@ pub struct Module<'a> {
     pub text: &'a str,
     pub name: &'a str,
     pub entry: ComputationId,
+    /// Whether the text was made from StableHLO, with the shapes that one device holds.
+    pub is_translated: bool,
     pub computations: IdVec<ComputationId, Computation<'a>>,
     pub stack_frames: StackFrames<'a>,
     pub(super) header: Vec<(&'a str, &'a str)>,
@@ -205,6 +207,12 @@ impl<'a> Module<'a> {
 
     pub fn name(&self, id: InstructionId) -> &'a str {
         self.slice(&self.instructions[id.index()].name)
+    }
+
+    /// The name in flags and warnings. All copies of an operation of StableHLO share it.
+    pub fn label(&self, id: InstructionId) -> &'a str {
+        let name = self.name(id);
+        name.split_once('-').filter(|_| self.is_translated).map_or(name, |(original, _)| original)
     }
 
     pub fn line(&self, id: InstructionId) -> u32 {

@@ -16,6 +16,7 @@ pub fn parse<'a>(file: &'a str, text: &'a str) -> Result<Module<'a>> {
         text,
         name: "",
         entry: ComputationId(0),
+        is_translated: false,
         computations: Default::default(),
         stack_frames: Default::default(),
         header: Vec::new(),

@@ -1,0 +1,50 @@
+//! Follows a `loc(...)` to the name of an operation and the line of the user's code.
+
+use super::Tree;
+use super::scan::Scan;
+use crate::hlo::syntax::Cursor;
+
+/// Aliases may form a cycle. Real locations take a few steps.
+const MAX_STEPS: usize = 64;
+
+/// The text is still escaped, and empty where it is unknown.
+#[derive(Clone, Copy, Default)]
+pub struct Place<'a> {
+    pub name: &'a str,
+    pub file: &'a str,
+    pub line: u64,
+}
+
+impl<'a> Tree<'a> {
+    /// The outermost name and the innermost frame, which both come first in the text.
+    pub fn place(&self, location: &'a str) -> Place<'a> {
+        let (mut place, mut cursor, mut in_frames) = (Place::default(), Cursor::new("", location, 0), false);
+        for _ in 0..MAX_STEPS {
+            match cursor.peek() {
+                0 => break,
+                b'(' | b'[' => cursor.at += 1,
+                b'<' if cursor.enclosed().is_ok() => {}
+                b'#' => {
+                    cursor.at += 1;
+                    cursor = Cursor::new("", self.aliases.get(cursor.word()).unwrap_or(&""), 0);
+                }
+                b'"' => {
+                    let Ok(text) = cursor.identifier("") else { break };
+                    if cursor.eat(b':') {
+                        return Place { file: text, line: cursor.number().unwrap_or(0), ..place };
+                    }
+                    // JAX may wrap the name in that of the primitive, which ends in a colon.
+                    if place.name.is_empty() && !in_frames && !text.ends_with(':') {
+                        place.name = text;
+                    }
+                }
+                _ => match cursor.word() {
+                    "callsite" => in_frames = true,
+                    "loc" | "fused" => {}
+                    _ => break,
+                },
+            }
+        }
+        place
+    }
+}
