@@ -5,16 +5,13 @@ use windtunnel_graph::stretch;
 use super::*;
 
 #[test]
-fn hlo_is_recognised_behind_comments_and_stablehlo_gets_advice() {
+fn hlo_is_recognised_behind_comments() {
     for text in ["HloModule m", "\n\n// a note\n/* and\nanother */ HloModule m", "ENTRY main {"] {
         assert!(hlo::recognises(text), "{text}");
     }
     for text in ["", "HloModules", "{\"nodes\": []}", "devices 8", "// HloModule"] {
         assert!(!hlo::recognises(text), "{text}");
     }
-    let stablehlo = "module @jit_step attributes {mhlo.num_partitions = 8 : i32} {\n}";
-    assert!(hlo::recognises(stablehlo));
-    assert_refused(stablehlo, &["StableHLO", "partition", ".compile().as_text()"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use windtunnel_graph::{Axis, Groups};
 
 use super::axes::{Split, are_apart};
 use super::syntax::attributes::{entry, field, integer, integers, items, symbol, unquoted};
-use super::syntax::{Op, Tree};
+use super::syntax::{MAX_RANK, Op, Tree};
 use crate::hlo::COMPILE_ADVICE;
 use crate::hlo::syntax::values::numbers_in;
 
@@ -180,9 +180,13 @@ fn shardy(mesh: &Mesh, text: &str, manual_axes: &str) -> Option<Sharding> {
 
 /// Reads text such as `{devices=[2,1,4]<=[4,2]T(1,0) last_tile_dim_replicate}`.
 fn gspmd(text: &str, unspecified: &str) -> Option<Sharding> {
+    let open: Vec<u64> = numbers_in(unspecified).filter(|&index| index < MAX_RANK as u64).take(MAX_RANK).collect();
     let Some((_, rest)) = text.split_once("devices=[") else {
+        let rank = open.iter().max().map_or(0, |last| last + 1);
+        let dimensions = (0..rank).map(|index| (Split::default(), open.contains(&index))).collect();
         let is_known = ["replicated", "manual", "maximal", "unknown"].iter().any(|word| text.contains(word));
-        return (is_known || text.trim_matches(['{', '}']).is_empty()).then(Sharding::default);
+        return (is_known || text.trim_matches(['{', '}']).is_empty())
+            .then(|| Sharding { dimensions, ..Sharding::default() });
     };
     let (tiles, rest) = rest.split_once(']')?;
     let tiles: Vec<u64> = numbers_in(tiles).collect();
@@ -200,7 +204,6 @@ fn gspmd(text: &str, unspecified: &str) -> Option<Sharding> {
     };
     let last = splits.split_off(splits.len().checked_sub(roles.len())?);
     let manual = last.iter().zip(roles).filter(|(_, role)| *role == "manual").flat_map(|(split, _)| split.axes());
-    let open: Vec<u64> = numbers_in(unspecified).take(MAX_AXES).collect();
     let dimensions = (0..).zip(splits).map(|(index, split)| (split, open.contains(&index))).collect();
     Some(Sharding { dimensions, manual: manual.copied().collect(), devices, order })
 }

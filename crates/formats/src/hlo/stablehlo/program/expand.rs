@@ -13,7 +13,7 @@ use crate::hlo::stablehlo::syntax::{Name, Op, Region, Tree, Type};
 
 /// Operations, operands and results that calls may add, since a few lines can ask for billions.
 const MAX_PARTS: usize = 1 << 23;
-/// So many bytes of attributes or names count as one part.
+/// So many bytes of attributes, shapes or names count as one part.
 const BYTES_PER_PART: usize = 256;
 
 type Types = IdVec<Value, Rc<Type>>;
@@ -76,8 +76,10 @@ impl<'t> Expansion<'t, '_> {
     fn spend_on(&mut self, op: &Op) -> Result<()> {
         // Nothing looks at the elements of a constant.
         let bytes = op.attributes.iter().filter(|_| op.kind() != "constant").map(|attribute| attribute.1.len());
+        // The shape of a tuple may be long.
+        let shapes = op.operands.iter().chain(&op.results).map(|&name| self.tree.types[name].element.len());
         let lists = op.operands.len() + op.results.len() + op.attributes.len() / 8;
-        self.spend(op, 1 + lists + bytes.sum::<usize>() / BYTES_PER_PART)
+        self.spend(op, 1 + lists + bytes.chain(shapes).sum::<usize>() / BYTES_PER_PART)
     }
 
     fn only_region(&self, op: &'t Op<'t>) -> Result<&'t Region<'t>> {

@@ -6,6 +6,8 @@ use crate::hlo::syntax::Cursor;
 
 /// Aliases may form a cycle. Real locations take a few steps.
 const MAX_STEPS: usize = 64;
+/// Bytes that are looked at for one place, since every operation may name one huge alias.
+const MAX_BYTES: usize = 8192;
 
 /// The text is still escaped, and empty where it is unknown.
 #[derive(Clone, Copy, Default)]
@@ -18,7 +20,9 @@ pub struct Place<'a> {
 impl<'a> Tree<'a> {
     /// The outermost name and the innermost frame, which both come first in the text.
     pub fn place(&self, location: &'a str) -> Place<'a> {
-        let (mut place, mut cursor, mut in_frames) = (Place::default(), Cursor::new("", location, 0), false);
+        let start_of = |text: &'a str, bytes| Cursor::new("", &text[..text.floor_char_boundary(bytes)], 0);
+        let (mut cursor, mut bytes_left) = (start_of(location, MAX_BYTES), MAX_BYTES);
+        let (mut place, mut in_frames) = (Place::default(), false);
         for _ in 0..MAX_STEPS {
             match cursor.peek() {
                 0 => break,
@@ -26,7 +30,9 @@ impl<'a> Tree<'a> {
                 b'<' if cursor.enclosed().is_ok() => {}
                 b'#' => {
                     cursor.at += 1;
-                    cursor = Cursor::new("", self.aliases.get(cursor.word()).unwrap_or(&""), 0);
+                    let aliased = self.aliases.get(cursor.word()).unwrap_or(&"");
+                    bytes_left -= cursor.at;
+                    cursor = start_of(aliased, bytes_left);
                 }
                 b'"' => {
                     let Ok(text) = cursor.identifier("") else { break };

@@ -11,4 +11,4 @@ mod types;
 pub use locations::Place;
 pub use parser::parse;
 pub use tree::{Name, Op, Region, Tree};
-pub use types::Type;
+pub use types::{MAX_RANK, Type};

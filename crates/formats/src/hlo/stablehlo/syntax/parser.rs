@@ -80,7 +80,8 @@ impl<'a> Parser<'a> {
             });
         }
         let count = names.iter().map(|name| name.1).fold(0, u64::saturating_add);
-        let types = if is_generic { self.generic(cursor, &mut op)? } else { self.pretty(cursor, &mut op, count)? };
+        let types =
+            if is_generic { self.generic(cursor, &mut op, count)? } else { self.pretty(cursor, &mut op, count)? };
         if count != types.len() as u64 && !names.is_empty() {
             return Err(cursor.error_at(at, format!("it names {count} results, but has types for {}", types.len())));
         }
@@ -95,7 +96,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Returns the types of the results.
-    fn generic(&mut self, cursor: &mut Cursor<'a>, op: &mut Op<'a>) -> Result<Vec<Rc<Type>>> {
+    fn generic(&mut self, cursor: &mut Cursor<'a>, op: &mut Op<'a>, count: u64) -> Result<Vec<Rc<Type>>> {
         cursor.list(*b"()", |cursor| self.operand(cursor).map(|operand| op.operands.push(operand)))?;
         if cursor.eat(b'<') {
             self.dictionary(cursor, op)?;
@@ -112,7 +113,7 @@ impl<'a> Parser<'a> {
             op.attributes.extend(dictionaries.map(|dictionary| (key, dictionary)));
         }
         cursor.expect(b':')?;
-        self.signature(cursor, 0)
+        self.signature(cursor, count)
     }
 
     pub fn dictionary(&mut self, cursor: &mut Cursor<'a>, op: &mut Op<'a>) -> Result<()> {

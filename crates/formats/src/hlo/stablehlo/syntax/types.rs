@@ -8,10 +8,10 @@ use super::attributes::items;
 
 /// The limits of HLO's shapes.
 const MAX_TUPLE_DEPTH: u32 = 32;
-const MAX_RANK: usize = 64;
+pub const MAX_RANK: usize = 64;
 
 /// Tuples and tokens count as arrays without dimensions.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Type {
     /// As HLO spells it. For a tuple, its whole shape.
     pub element: String,

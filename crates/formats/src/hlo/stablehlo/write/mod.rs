@@ -209,7 +209,8 @@ impl<'t> Writer<'t, '_> {
 fn metadata(caller: &Caller, place: Place) -> String {
     let Place { file, line, .. } = if place.file.is_empty() { caller.place } else { place };
     // Some versions of JAX give the whole path in every location.
-    let path = if place.name.starts_with(&caller.path) { "" } else { &caller.path };
+    let outermost = caller.path.split_inclusive('/').next().unwrap_or("");
+    let path = if place.name.starts_with(outermost) { "" } else { &caller.path };
     let name = escaped([path, place.name].concat().trim_end_matches('/'));
     if name.is_empty() && file.is_empty() {
         return String::new();
