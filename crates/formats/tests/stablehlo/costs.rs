@@ -51,7 +51,8 @@ fn products_match_their_twins() {
 
 #[test]
 fn precision_and_algorithm_choose_the_rate() {
-    let algorithm = "algorithm = #stablehlo.dot_algorithm<lhs_precision_type = bf16, rhs_precision_type = bf16, accumulation_type = f32>";
+    let algorithm = "algorithm = #stablehlo.dot_algorithm<lhs_precision_type = bf16, rhs_precision_type = bf16, \
+                     accumulation_type = f32>";
     for (attribute, number) in [
         ("precision = [DEFAULT, DEFAULT]", NumberType::Tf32),
         ("precision = [HIGHEST, HIGHEST]", NumberType::F32),

@@ -211,8 +211,7 @@ impl<'a> Module<'a> {
 
     /// The name in flags and warnings. All copies of an operation of StableHLO share it.
     pub fn label(&self, id: InstructionId) -> &'a str {
-        let name = self.name(id);
-        name.split_once('-').filter(|_| self.is_translated).map_or(name, |(original, _)| original)
+        self.name(id).split_once('-').filter(|_| self.is_translated).map_or(self.name(id), |(original, _)| original)
     }
 
     pub fn line(&self, id: InstructionId) -> u32 {
