@@ -20,7 +20,7 @@ using namespace ns3;
 constexpr double PACKET_BYTES = 4000;
 constexpr double PPP_BYTES    = 2;
 // PPP carries only what calls itself IP.
-constexpr uint16_t IPV4 = 0x0800;
+constexpr uint16_t IP_PROTOCOL = 0x0800;
 
 // Which message a packet is of, and how many links it has crossed.
 struct Progress : Tag {
@@ -115,7 +115,7 @@ private:
     if (progress.hop < transfer.route->link_count) {
       Ptr<NetDevice> link = links[transfer.route->links[progress.hop++]];
       packet->ReplacePacketTag(progress);
-      link->Send(packet, link->GetBroadcast(), IPV4);
+      link->Send(packet, link->GetBroadcast(), IP_PROTOCOL);
       packet_hops++;
     } else if (--transfer.unreceived_packets == 0) {
       transfers.erase(progress.message);

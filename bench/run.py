@@ -121,6 +121,26 @@ def at_scale() -> None:
         row(f"`{machine}`", answer, f"{step.seconds:.2f} s", f"{step.megabytes:.0f} MB")
 
 
+def chakra_step() -> None:
+    """32 layers, each with a kernel, four all-reduces within a node of 8 and one across the nodes."""
+    layer = (
+        "compute time=1ms\n"
+        + "all-reduce bytes=64MiB groups=node\n" * 4
+        + "all-reduce bytes=256MiB groups=rail stream=async\n"
+    )
+    header("Chakra step", "Nodes", "Files", "Wall time", "Peak memory")
+    with tempfile.TemporaryDirectory() as folder:
+        graph, traces = Path(folder) / "step.wtg", Path(folder) / "traces"
+        for ranks in (1024, 10_240):
+            groups = f"groups node size=8\ngroups rail size={ranks // 8} stride=8"
+            graph.write_text(f"windtunnel-graph devices={ranks}\n{groups}\nprogram step {{\n{layer * 32}}}")
+            timed([WINDTUNNEL, "convert", graph, "--to", "chakra", "--machine", "dgx-h100", "--output", traces], 1)
+            run = timed([WINDTUNNEL, "run", traces, "--machine", "dgx-h100", "--algorithm", "ring"])
+            size = sum(file.stat().st_size for file in traces.iterdir()) / 1e6
+            cost = f"{run.seconds:.3f} s", f"{run.megabytes:.0f} MB"
+            row(f"{ranks:,} ranks", f"{ranks * 6 * 32:,}", f"{size:.0f} MB", *cost)
+
+
 def every_algorithm() -> None:
     switched = "ring bidirectional-ring multi-ring binomial-tree double-binary-tree halving-doubling dissemination"
     anywhere = [*switched.split(), "direct", "centralized", "hierarchical"]
@@ -168,12 +188,23 @@ def lowerings() -> None:
             found = [difference(Path(folder) / "case.wtg", devices, *case) for case in cases]
             median = statistics.median(map(abs, found))
             row(devices, name, len(found), f"{median:.1%}", f"{min(found):+.1%} to {max(found):+.1%}")
+    found = []
+    for machine, kind in itertools.product(("dgx-h100", "mi300x", "tpu-v3", "tpu-v5e"), [*kinds, "broadcast"]):
+        command = [WINDTUNNEL, "collective", kind, "--bytes", "64MiB", "--devices", 24, "--machine", machine, "--json"]
+        phases, messages = (
+            json.loads(timed([*command, "--algorithm", "all", "--lowering", way], 1).output)["series"]
+            for way in ("phases", "messages")
+        )
+        found += [a["runs"][0]["time_s"] / b["runs"][0]["time_s"] - 1 for a, b in zip(phases, messages, strict=True)]
+    median = statistics.median(map(abs, found))
+    row(24, "one, by every algorithm", len(found), f"{median:.1%}", f"{min(found):+.1%} to {max(found):+.1%}")
 
 
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
         "reading": reading,
+        "chakra": chakra_step,
         "scale": at_scale,
         "algorithms": every_algorithm,
         "lowerings": lowerings,

@@ -78,8 +78,11 @@ impl MessageGraph {
                 let first = builder.graph.nodes.len() as u32;
                 builder.phase(phase, 1.0 / f64::from(decision.pieces), decision.tree_chunks)?;
                 let ends = if is_staged { builder.gate(first, [&previous, ahead]) } else { break };
-                // A tree takes the next piece while the last is still on its way.
-                if !phase.iter().all(|strand| matches!(strand.pattern, Pattern::Tree(_))) {
+                // A tree that goes there and back takes the next piece while the last is still on its way.
+                if !phase
+                    .iter()
+                    .all(|strand| matches!((&strand.pattern, strand.direction), (Pattern::Tree(_), Direction::Both)))
+                {
                     ahead.clone_from(&ends);
                 }
                 previous.iter_mut().zip(ends).for_each(|(previous, end)| *previous = end.or(*previous));

@@ -166,10 +166,17 @@ impl<'a> Driven<'a> {
 
     /// `None` until something more is completed.
     pub fn next_order(&mut self) -> Result<Option<(u64, Order<'a>)>, Failure> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        self.catch_up();
+        self.failure.clone().map_or_else(|| Ok(self.untaken.pop_front()), Err)
+    }
+
+    /// Starts all that has become ready at the present time.
+    fn catch_up(&mut self) {
         let mut actions = Vec::new();
-        while self.untaken.is_empty() && std::mem::take(&mut self.is_stale) {
-            self.runtime.take_actions(&mut actions).map_err(|fault| self.failure.insert(fault.into()).clone())?;
+        while self.failure.is_none() && std::mem::take(&mut self.is_stale) {
+            if let Err(fault) = self.runtime.take_actions(&mut actions) {
+                return self.failure = Some(fault.into());
+            }
             self.runtime.take_laps();
             actions.iter().for_each(|&action| self.start(action));
             self.devices.dispatch(self.now, &mut self.ledger);
@@ -180,7 +187,6 @@ impl<'a> Driven<'a> {
                 self.issue(Pending::Local(timer), takes_time.then_some(Order::Local { rank, op, time }));
             }
         }
-        Ok(self.untaken.pop_front())
     }
 
     fn start(&mut self, action: Action) {
@@ -248,6 +254,9 @@ impl<'a> Driven<'a> {
         if at < self.now {
             return Err(Diagnostic::new(format!("action {id} ends at {at}, but the time is {} already", self.now)));
         }
+        if at > self.now {
+            self.catch_up();
+        }
         self.now = at;
         self.pending.remove(&id);
         self.finish(pending);
@@ -255,9 +264,8 @@ impl<'a> Driven<'a> {
     }
 
     pub fn outcome(&mut self) -> Result<Outcome, Failure> {
-        if let Some(order) = self.next_order()? {
-            self.untaken.push_front(order);
-        }
+        self.catch_up();
+        self.failure.clone().map_or(Ok(()), Err)?;
         if let Some(first) = self.pending.keys().min() {
             let message = format!("{} actions are not complete, such as action {first}", self.pending.len());
             return Err(Diagnostic::new(message).into());

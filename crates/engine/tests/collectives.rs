@@ -76,6 +76,16 @@ fn on_grids() {
 }
 
 #[test]
+fn the_hops_of_a_line_share_a_terminal_without_slowing_each_other_twice() {
+    // Pairs of devices on a line of 8 routers, whose terminals never fill. Both of a pair send half.
+    let line = "topology = 'mesh'; shape = [8]; concentration = 2; terminal_bandwidth = '4 GB/s'; terminal_latency = 0";
+    for outcome in outcomes("all-gather", "mesh", &[line], 1) {
+        let ratio = outcome.time.seconds() * 1e6 / (BUFFER * 7.0 / 8.0 + BUFFER / 2.0 / 4.0);
+        assert!((1.0..1.01).contains(&ratio), "{ratio}");
+    }
+}
+
+#[test]
 fn on_two_levels() {
     let fabrics = ["size = 4; bandwidth = '10 GB/s'", ""];
     let (inside, across) = (3.0 * (2.0 + BUFFER / 4.0 / 10.0), 3.0 * (2.0 + BUFFER / 16.0));

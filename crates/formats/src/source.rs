@@ -31,7 +31,11 @@ pub struct Source {
 fn format_of(path: &Path) -> Result<Option<Format>> {
     let start = read_start(path, SNIFFED)?;
     let is_binary = start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
-    if is_binary && chakra::recognises(&start) {
+    if start.starts_with(b"ML\xefR") {
+        let error =
+            Diagnostic::new("this is MLIR bytecode, and only its text is read").in_file(&path.display().to_string());
+        return Err(error.with_help("write out `jax.jit(f).lower(...).as_text()`"));
+    } else if is_binary && chakra::recognises(&start) {
         return Ok(Some(Format::Chakra));
     } else if is_binary && paragraph::recognises_binary(&start) {
         return Ok(Some(Format::ParaGraph));
@@ -92,7 +96,14 @@ pub fn find(path: &Path, alone: bool) -> Result<Source> {
         let neighbours = if format <= Format::ParaGraph { beside()? } else { Vec::new() };
         let has_rank = |(start, _): &(String, String)| format == Format::Chakra || start.ends_with(['.', '_']);
         let files = match family(path).filter(|own| format <= Format::ParaGraph && !alone && has_rank(own)) {
-            Some(own) => neighbours.iter().filter(|other| family(other).as_ref() == Some(&own)).cloned().collect(),
+            Some(own) => {
+                // A ParaGraph set may mix binary and text.
+                let is_graph =
+                    |other: &Path| format == Format::ParaGraph && format_of(other).is_ok_and(|own| own == Some(format));
+                let belongs =
+                    |other: &&PathBuf| family(other).is_some_and(|its| its == own || its.0 == own.0 && is_graph(other));
+                neighbours.iter().filter(belongs).cloned().collect()
+            }
             None => vec![path.into()],
         };
         (format, files, neighbours)

@@ -132,7 +132,10 @@ pub fn validate(
     categories.sort_by(|a, b| b.measured_s.total_cmp(&a.measured_s));
     let mut warnings = report(&graph, None, &machine.description, options, outcome).warnings;
     let waiting = "The profile has one rank, so its collectives' times include waiting for the others.";
-    warnings.extend(profile.includes_waiting.then(|| Warning::new("one-rank", waiting)));
+    if profile.includes_waiting {
+        warnings.retain(|warning| warning.code != "one-rank");
+        warnings.push(Warning::new("one-rank", waiting));
+    }
     let unmatched_predicted_share = share(unmatched_s, matched.predicted_s);
     Ok(Validation {
         span,

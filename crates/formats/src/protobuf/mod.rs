@@ -19,6 +19,10 @@ fn cut_short() -> Diagnostic {
 
 #[inline]
 pub fn take_varint(rest: &mut &[u8]) -> Result<u64> {
+    if let [byte @ ..128, after @ ..] = *rest {
+        *rest = after;
+        return Ok((*byte).into());
+    }
     let mut value = 0;
     for (index, &byte) in rest.iter().take(10).enumerate() {
         value |= u64::from(byte & 127) << (7 * index);
@@ -42,7 +46,7 @@ pub fn take_record<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8]> {
     take(rest, length)
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_field<'a>(rest: &mut &'a [u8]) -> Result<(u64, Value<'a>)> {
     let key = take_varint(rest)?;
     let fixed = |bytes: &[u8]| Value::Number(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));

@@ -1,8 +1,17 @@
 //! The command line, driven as a user would.
 
+mod adapters;
 mod calibrate;
+mod chakra;
 mod commands;
+mod compute;
+mod convert;
+mod goal;
 mod manual;
+mod paragraph;
+mod patterns;
+mod runtime;
+mod traces;
 mod traffic;
 
 use std::path::{Path, PathBuf};
@@ -46,6 +55,7 @@ impl Desk {
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), content).unwrap();
     }
 
@@ -53,10 +63,10 @@ impl Desk {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// `line` is split at spaces.
+    /// `line` is split as a shell would.
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(BINARY);
-        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command.args(shlex::split(line).unwrap()).current_dir(self.0.path());
         command
     }
 
@@ -72,6 +82,33 @@ impl Desk {
 
     fn seconds(&self, line: &str) -> f64 {
         self.json(line)["time_s"].as_f64().unwrap()
+    }
+
+    /// Whole microseconds of a workload on the ideal machine.
+    fn micros(&self, workload: &str) -> f64 {
+        (self.seconds(&format!("run {workload} --machine ideal.toml")) * 1e6).round()
+    }
+
+    /// Damages `name` in many seeded ways, and requires that `workload` is then read or refused, but never panics.
+    fn survives_damage(&self, name: &str, workload: &str) {
+        let whole = std::fs::read(self.path(name)).unwrap();
+        let machine = windtunnel::Machine::load(self.path("ideal.toml").to_str().unwrap(), &[]).unwrap();
+        let mut refused = 0;
+        for seed in 0..600 {
+            let (mut bytes, draw) = (whole.clone(), |index| windtunnel_base::mix(seed, index) as usize);
+            let [at, other] = [0, 1].map(|index| draw(index) % whole.len());
+            match seed % 4 {
+                0 => bytes.truncate(at),
+                1 => bytes[at] = draw(2) as u8,
+                2 => bytes[at] = whole[other],
+                _ => _ = bytes.drain(at..whole.len().min(at + other % 40)),
+            }
+            self.write(name, bytes);
+            let loaded = windtunnel::Workload::load(self.path(workload), &Default::default());
+            refused +=
+                usize::from(loaded.and_then(|own| windtunnel::run(&own, &machine, &Default::default())).is_err());
+        }
+        assert!(refused > 100, "{refused}");
     }
 
     #[track_caller]

@@ -21,7 +21,7 @@ fn run_blocks(language: &str) -> usize {
     let mut count = 0;
     for (name, page) in pages() {
         let desk = Desk::new();
-        for folder in ["bench", "tools"] {
+        for folder in ["adapters", "bench", "crates", "tools"] {
             std::os::unix::fs::symlink(repository().join(folder), desk.path(folder)).unwrap();
         }
         for block in blocks(&page, language) {
@@ -50,7 +50,9 @@ fn its_commands_that_need_other_software_run() {
 fn its_machines_and_graphs_are_read() {
     let (desk, mut count) = (Desk::new(), 0);
     for (_, page) in pages() {
-        for (language, command) in [("toml", "machines shown"), ("wtg", "run shown --machine dgx-h100")] {
+        for (language, command) in
+            [("toml", "machines shown"), ("yaml", "machines shown"), ("wtg", "run shown --machine dgx-h100")]
+        {
             for block in blocks(&page, language) {
                 desk.write("shown", block);
                 desk.text(command);
@@ -66,6 +68,15 @@ fn the_readme_shows_the_real_answer() {
     let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
     let answer = Desk::new().text("run examples/step.hlo --machine dgx-h100");
     assert!(answer.starts_with(blocks(&readme, "text").next().unwrap()), "{answer}");
+}
+
+#[test]
+fn the_tutorial_quotes_its_example() {
+    let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+    let read = |name| std::fs::read_to_string(repository().join(name)).unwrap();
+    let (page, example) = (read("docs/own-simulator.md"), read("examples/simulator/tiny.cpp"));
+    assert!(example.lines().count() <= 60);
+    assert_eq!(blocks(&page, "cpp").filter(|block| squeezed(&example).contains(&squeezed(block))).count(), 3);
 }
 
 #[test]

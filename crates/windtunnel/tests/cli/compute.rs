@@ -1,0 +1,80 @@
+//! Kernel times from a table or a program.
+
+use super::*;
+
+const STEP: &str = "windtunnel-graph devices=1
+program p {
+  loop trips=3 { a: compute matmul=bf16:100x200x300 }
+  b: compute matmul=bf16:100x200x300 source=layer
+  c: compute bytes=1GB
+}";
+
+fn desk(script: &str) -> Desk {
+    let desk = Desk::new();
+    desk.write("step", STEP);
+    desk.write("model.sh", script);
+    desk
+}
+
+const PROGRAM: &str = "step --compute-program 'sh model.sh'";
+
+#[test]
+fn a_table_goes_by_name_and_then_by_shape() {
+    let desk = desk("");
+    desk.write("table", "Name;M;N;K;Time (s)\r\n;100;200;300;0,002\r\n;100;200;300;4 ms\r\nlayer;;;;0,01\r\n");
+    assert_eq!(desk.micros("step --compute-table table"), 3.0 * 3000.0 + 10_000.0 + 1000.0);
+    let warning = &desk.json("run step --machine ideal.toml --compute-table table")["warnings"][0];
+    assert_eq!(warning["code"], "unmeasured-op");
+    assert_near(warning["time_share"].as_f64().unwrap(), 0.05, 1e-9);
+    desk.write("table", "name,time_s\nlayr,1");
+    desk.fails("run step --machine ideal.toml --compute-table table", 2, &["none of its rows"]);
+    desk.write("table", "name,time_s\nlayer,soon");
+    desk.fails("run step --machine ideal.toml --compute-table table", 2, &["table:2", "soon"]);
+}
+
+#[test]
+fn a_program_is_asked_once_for_each_distinct_kernel_and_never_again_with_a_cache() {
+    let desk = desk(
+        r#"read greeting; read question; echo "$question" >> asked; echo '{"id": 1, "time_s": 0.5}'
+        read question; echo "$question" >> asked; echo '{"id": 2, "time_s": null}'"#,
+    );
+    let cached = format!("{PROGRAM} --compute-cache cache");
+    assert_eq!([desk.micros(&cached), desk.micros(&cached)], [2_001_000.0; 2]);
+    let asked: Vec<Value> = desk.read("asked").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(
+        (asked.len(), &asked[0]["matmuls"][0]["k"], &asked[1]["bytes"]),
+        (2, &300.into(), &1_000_000_000.into())
+    );
+    desk.micros(&format!("{cached} --set device.memory=2GB"));
+    assert_eq!(desk.read("asked").lines().count(), 4);
+    desk.fails(&format!("run {PROGRAM} --compute-cache step --machine ideal.toml"), 2, &["no cache"]);
+}
+
+#[test]
+fn a_cache_of_version_1_is_read() {
+    let desk = desk("exit 9");
+    desk.write("cache", include_str!("../fixtures/compute-cache-version-1.jsonl"));
+    assert_eq!(desk.micros(&format!("{PROGRAM} --compute-cache cache")), 2_001_000.0);
+}
+
+#[test]
+fn a_slow_crashed_or_babbling_program_is_reported() {
+    for (script, words) in [
+        ("exec sleep 30", "no answer in 300ms"),
+        ("echo broken >&2; exit 7", "exit status: 7"),
+        ("kill -SEGV $$", "SIGSEGV"),
+        ("exec yes loading", "with `loading`"),
+        ("exec tr '\\0' x < /dev/zero", "with `xxx"),
+        (r#"echo '{"id": 1, "time_s": -1}'"#, "-1"),
+        (r#"echo '{"id": 2, "time_s": 1}'"#, "question 1"),
+        (r#"echo '{"error": "no licence"}'"#, "reports: no licence"),
+    ] {
+        let timeout = if script.contains("sleep") { "300ms" } else { "60s" };
+        desk(script).fails(
+            &format!("run {PROGRAM} --machine ideal.toml --compute-timeout {timeout}"),
+            1,
+            &["`a`", words],
+        );
+    }
+    desk("").fails("run step --machine ideal.toml --compute-program ./absent", 1, &["cannot start", "absent"]);
+}

@@ -1,0 +1,52 @@
+//! GOAL schedules.
+
+use super::*;
+
+const GATHER: &str = "// Two ranks report to a third.
+num_ranks 3
+rank 1 { work: calc 5000 cpu 0\n out: send 1000b to 0 tag 7\n out requires work }
+rank 0 { /* from anyone */
+a: recv 8b from -1 tag -1
+b: recv 2000b from 2 tag 0
+sum: calc 1000
+sum requires a
+sum requires b
+}
+rank 2 {
+work: calc 9000
+out: send 2000b to 0
+out irequires work
+}";
+
+#[test]
+fn a_schedule_runs_with_its_wildcards_and_early_starts() {
+    let desk = Desk::new();
+    desk.write("gather", GATHER);
+    // Rank 2 sends as its work starts, so rank 1's message is the last: 5 us of work, 3 on the way and 1 to add.
+    assert_eq!(desk.micros("gather"), 9.0);
+    desk.write("late", GATHER.replace("irequires", "requires"));
+    assert_eq!(desk.micros("late"), 9.0 + 4.0 + 1.0);
+    assert_eq!(codes(&desk.json("inspect gather")), ["wildcard"]);
+    desk.write(
+        "own",
+        "num_ranks 1 rank 0 { a: send 8b to 0 b: recv 8b from 0 c: calc 2000 b requires a c requires b }",
+    );
+    assert_eq!(desk.micros("own"), 2.0);
+    desk.survives_damage("gather", "gather");
+}
+
+#[test]
+fn faults_are_named() {
+    let desk = Desk::new();
+    for (old, new, status, words) in [
+        ("num_ranks 3", "num_ranks 4", 2, ["rank 3", "missing"]),
+        ("sum requires b", "sum requires c", 2, ["broken:11", "`c`"]),
+        ("sum requires b", "a requires sum", 2, ["cycle", "`a` waits for `sum`"]),
+        ("to 0 tag 7", "to 3 tag 7", 2, ["broken:4", "rank"]),
+        ("recv 2000b", "recv 2001b", 3, ["2000 bytes", "2001 bytes"]),
+        ("send 1000b to 0 tag 7", "calc 1", 3, ["`a`", "broken:7"]),
+    ] {
+        desk.write("broken", GATHER.replace(old, new));
+        desk.fails("run broken --machine ideal.toml", status, &words);
+    }
+}
