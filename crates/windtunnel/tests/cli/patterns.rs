@@ -13,7 +13,7 @@ fn each_pattern_has_the_work_and_traffic_of_its_formula() {
         ("stencil-7", 13.0, 6.0 * face),
         ("stencil-27", 53.0, halo),
         ("conjugate-gradient", 63.0, halo + 2.0 * sum),
-        ("fft", 5.0 * (24.0 * cells as f64).log2(), 16.0 * cells * (11.0 / 12.0 + 1.0 / 2.0)),
+        ("fft", 5.0 * (24.0_f64 * cells).log2(), 16.0 * cells * (11.0 / 12.0 + 1.0 / 2.0)),
         ("sweep", 40.0 * 48.0, 48.0 * face * (1.0 / 2.0 + 11.0 / 12.0) + sum),
     ] {
         desk.text(&format!("generate {pattern} --grid 2x3x4 --cells 16 --steps 5 --output own"));
