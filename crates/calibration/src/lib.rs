@@ -8,6 +8,7 @@ mod nccl_tests;
 mod table;
 
 pub use fit::{Fit, FittedConstant, fit};
+use windtunnel_base::table::Table;
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::CollectiveKind;
 
@@ -34,8 +35,8 @@ pub struct Hints {
 /// Reads the output of nccl-tests, or a CSV table. Of a table with a `machine` column, only the rows
 /// of `machine` are taken.
 pub fn read(file: &str, text: &str, machine: &str, hints: Hints) -> Result<Vec<Measurement>> {
-    let measurements = match table::separator(text) {
-        Some(separator) => table::read(file, text, separator, machine)?,
+    let measurements = match Table::find(text, &[table::TIME_COLUMN]) {
+        Some(found) => table::read(file, &found, machine)?,
         None => nccl_tests::read(file, text, hints)?,
     };
     if measurements.is_empty() {

@@ -1,6 +1,7 @@
 //! Reads a table of flows as people and spreadsheets save it.
 
-use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
+use windtunnel_base::table::{MAX_PREAMBLE, plain_name, size_in, time_in};
+use windtunnel_base::units::parse_count;
 use windtunnel_base::{Diagnostic, MAX_DEVICES, Picos, Result};
 use windtunnel_engine::Flow;
 
@@ -8,8 +9,6 @@ use windtunnel_engine::Flow;
 const COLUMNS: [&[&str]; 4] =
     [&["src", "source", "from"], &["dst", "destination", "dest", "to"], &["bytes", "size"], &["start_s", "start"]];
 const SEPARATORS: [u8; 5] = *b",;\t| ";
-/// Lines of titles and notes that may stand above the header.
-const MAX_PREAMBLE: usize = 100;
 
 pub struct FlowFile {
     pub flows: Vec<Flow>,
@@ -45,16 +44,8 @@ impl Layout {
     fn of_header(line: &str, skipped: usize) -> Option<Self> {
         SEPARATORS.into_iter().find_map(|separator| {
             let names = cells(line.trim_start_matches('#'), separator);
-            // `Start (s)` and `start-s` are `start_s`.
-            let words = |name: &str| {
-                name.to_lowercase()
-                    .split(|c: char| !c.is_alphanumeric())
-                    .filter(|word| !word.is_empty())
-                    .collect::<Vec<_>>()
-                    .join("_")
-            };
             let columns =
-                COLUMNS.map(|spellings| names.iter().position(|name| spellings.contains(&words(name).as_str())));
+                COLUMNS.map(|spellings| names.iter().position(|name| spellings.contains(&plain_name(name).as_str())));
             let others =
                 names.iter().enumerate().filter(|(index, name)| !columns.contains(&Some(*index)) && !name.is_empty());
             let ignored = others.map(|(_, name)| name.clone()).collect();
@@ -99,37 +90,13 @@ impl Layout {
         Ok(Flow {
             source: cell(0).and_then(parse_device).map_err(named(0))?,
             destination: cell(1).and_then(parse_device).map_err(named(1))?,
-            bytes: cell(2).and_then(|text| self.size(text)).map_err(named(2))?,
+            bytes: cell(2).and_then(|text| size_in(text, self.separator)).map_err(named(2))?,
             start: if self.columns[3].is_none() {
                 Picos::ZERO
             } else {
-                cell(3).and_then(|text| self.start(text)).map_err(named(3))?
+                cell(3).and_then(|text| time_in(text, "s", self.separator)).map_err(named(3))?
             },
         })
-    }
-
-    fn size(&self, text: &str) -> Result<u64> {
-        let groups: Vec<&str> = text.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
-        let is_grouped = groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
-            && groups[1..].iter().all(|group| group.len() == 3);
-        match (is_grouped && (1..=3).contains(&groups[0].len()), &groups[1..]) {
-            // Bytes are whole, so three digits after a mark are thousands, unless they could be decimals.
-            (true, ["000"]) if text.contains('.') || text.contains(',') && self.separator != b',' => {
-                Err(Diagnostic::new(format!("`{text}` could mean {0} or {0}000", groups[0]))
-                    .with_help("write it without the mark"))
-            }
-            (true, _) => parse_bytes(&groups.concat()),
-            _ => parse_bytes(&self.with_decimal_point(text)),
-        }
-    }
-
-    fn with_decimal_point(&self, text: &str) -> String {
-        if self.separator == b';' { text.replace(',', ".") } else { text.into() }
-    }
-
-    fn start(&self, text: &str) -> Result<Picos> {
-        let text = self.with_decimal_point(text);
-        parse_time(&if text.ends_with(|last: char| last.is_alphabetic()) { text } else { text + " s" })
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use windtunnel_base::files::read_text;
+use windtunnel_base::table::Table;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_engine::Placement;
 
@@ -40,35 +41,26 @@ fn parse_axes(text: &str) -> Option<Placement> {
 /// Devices in the order of the ranks, or a table under the header `rank,device`.
 fn parse_file(file: &str) -> Result<Placement> {
     let text = read_text(Path::new(file), MAX_FILE_BYTES)?;
-    let (mut rank_column, mut placed, mut ranks_of_devices) = (None, BTreeMap::new(), BTreeMap::new());
-    for (line, content) in (1..).zip(text.lines()) {
-        let cells =
-            content.split('#').next().unwrap_or("").split([',', ';', '\t', ' ', '"']).filter(|cell| !cell.is_empty());
-        let cells: Vec<String> = cells.map(str::to_ascii_lowercase).collect();
-        let fault = |error: Diagnostic| error.at_line(file, line);
-        if placed.is_empty()
-            && cells.len() == 2
-            && ["rank", "device"].iter().all(|name| cells.iter().any(|cell| cell == name))
-        {
-            rank_column = cells.iter().position(|cell| cell == "rank");
-            continue;
+    let (mut placed, mut ranks_of_devices) = (BTreeMap::new(), BTreeMap::new());
+    let mut place = |rank: Option<u32>, device: u32| {
+        let rank = rank.unwrap_or(placed.len() as u32);
+        if placed.insert(rank, device).is_some() {
+            return Err(Diagnostic::new(format!("rank {rank} is placed twice")));
         }
-        let numbers = cells.iter().map(|cell| parse_device(cell)).collect::<Result<Vec<_>>>().map_err(fault)?;
-        let pairs: Vec<(u32, u32)> = match (rank_column, &numbers[..]) {
-            (Some(column), [_, _]) => vec![(numbers[column], numbers[1 - column])],
-            (Some(_), [_, ..]) => return Err(fault(Diagnostic::new("expected a rank and a device"))),
-            _ => (placed.len() as u32..).zip(numbers).collect(),
-        };
-        for (rank, device) in pairs {
-            if placed.insert(rank, device).is_some() {
-                return Err(fault(Diagnostic::new(format!("rank {rank} is placed twice"))));
-            }
-            if let Some(other) = ranks_of_devices.insert(device, rank) {
-                let error = Diagnostic::new(format!("ranks {other} and {rank} are both on device {device}"));
-                return Err(fault(
-                    error.with_help("list one device for each rank, or start a table with the header `rank,device`"),
-                ));
-            }
+        ranks_of_devices.insert(device, rank).map_or(Ok(()), |other| {
+            let error = Diagnostic::new(format!("ranks {other} and {rank} are both on device {device}"));
+            Err(error.with_help("list one device for each rank, or start a table with the header `rank,device`"))
+        })
+    };
+    if let Some(table) = Table::find(&text, &["rank"]) {
+        table.for_each_row(file, |row| {
+            place(Some(row.required("rank", parse_device)?), row.required("device", parse_device)?)
+        })?;
+    } else {
+        for (line, content) in (1..).zip(text.lines()) {
+            let cells = content.split('#').next().unwrap_or("").split([',', ';', '\t', ' ', '"']);
+            let placed = cells.filter(|cell| !cell.is_empty()).try_for_each(|cell| place(None, parse_device(cell)?));
+            placed.map_err(|error| error.at_line(file, line))?;
         }
     }
     match (0..).zip(placed.keys()).find(|(expected, rank)| expected != *rank) {
