@@ -139,8 +139,16 @@ fn unify_line_ends(bytes: &mut Vec<u8>) {
     bytes.truncate(kept);
 }
 
-/// Replaces `path` in one step, so that a reader or a crash never meets half a file.
+/// Replaces `path` in one step, so that a reader or a crash never meets half a file. A name that ends
+/// in `.gz` is compressed.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut packed = Vec::new();
+    if path == Path::new("-") {
+        return Err(io::Error::other("for standard output, name /dev/stdout"));
+    } else if path.extension().is_some_and(|ending| ending == "gz") {
+        flate2::read::GzEncoder::new(content, flate2::Compression::default()).read_to_end(&mut packed)?;
+    }
+    let content = if packed.is_empty() { content } else { &packed };
     let existing = std::fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         // A pipe or a device is written to, never replaced.

@@ -70,6 +70,10 @@ impl<'a> Table<'a> {
         })
     }
 
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.names.iter().any(|known| known == name)
     }

@@ -107,7 +107,8 @@ pub fn of_fabric(fabric: &Fabric, measurements: &[&Measurement]) -> Vec<Constant
         if has_rings && varies_in_size(rows.iter().copied().filter(|row| row.bytes <= SMALL_BYTES)) {
             add("software_latency", Unit::Seconds, or_guess(known.software_latency, guess.software_latency));
         }
-        if is_for_small && has_small || !is_for_small && has_large {
+        // A protocol for small buffers would take over the large ones if only the others were slowed.
+        if is_for_small && has_small || has_large && (!is_for_small || fabric.states(protocol)) {
             add("efficiency", Unit::Share, known.efficiency);
         }
     }

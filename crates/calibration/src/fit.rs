@@ -6,11 +6,12 @@ use windtunnel_graph::CollectiveKind;
 use windtunnel_machine::{Cluster, Machine, load};
 
 use crate::Measurement;
-use crate::constants::{self, Constant, SMALL_BYTES};
+use crate::constants::{self, Constant, SMALL_BYTES, Unit};
 
 const TRIALS_FOR_A_CONSTANT: usize = 250;
 /// A search may settle with two protocols in each other's roles, so the best of several is taken.
 const SEARCHES: u64 = 8;
+const CLEAR_GAIN: f64 = 0.25;
 const MAX_MEASUREMENTS: usize = 20_000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -153,13 +154,14 @@ pub fn fit(
         let mut score = |logs: &[f64]| {
             let errors = judge.errors(&with(&moved(logs))?)?;
             Ok(errors.iter().map(|(_, error)| error.abs()).sum::<f64>() / errors.len() as f64
-                + constants.iter().zip(logs).map(|(constant, log)| constant.pull * log.abs()).sum::<f64>())
+                + constants.iter().zip(logs).map(|(constant, log)| constant.pull * log.abs().min(1.0)).sum::<f64>())
         };
+        let origin = slowed_together(&constants, &mut score)?;
         let mut best = (f64::INFINITY, Vec::new());
         for seed in 0..SEARCHES {
             let mut report =
                 |share| progress((stage as f64 + (seed as f64 + share) / SEARCHES as f64) / levels.len() as f64);
-            let Some(found) = search(constants.len(), seed, &mut score, &mut report)? else { return Ok(None) };
+            let Some(found) = search(&origin, seed, &mut score, &mut report)? else { return Ok(None) };
             best = if found.0 < best.0 { found } else { best };
         }
         fitted = moved(&best.1);
@@ -169,20 +171,36 @@ pub fn fit(
     Ok(Some(Fit { machine, constants: fitted.split_off(1), errors_before, errors, unfitted_latencies }))
 }
 
+/// Where the search starts. On links far slower than the machine's, lowering one efficiency only makes
+/// the library take another protocol, so all are lowered together if that helps clearly.
+fn slowed_together(constants: &[Constant], score: &mut dyn FnMut(&[f64]) -> Result<f64>) -> Result<Vec<f64>> {
+    let lowered =
+        |by: f64| constants.iter().map(|own| if matches!(own.unit, Unit::Share) { -by } else { 0.0 }).collect();
+    let mut origin: Vec<f64> = lowered(0.0);
+    let mut least = score(&origin)? - CLEAR_GAIN;
+    for tried in (1..=24).map(|step| lowered(0.2 * f64::from(step))) {
+        let own = score(&tried)?;
+        if own < least {
+            (origin, least) = (tried, own);
+        }
+    }
+    Ok(origin)
+}
+
 /// A seeded random search, from the origin for seed 0 and from near it otherwise. The score has kinks
 /// wherever the library changes protocol, so each trial moves up to three coordinates, by steps of every size.
 fn search(
-    dimensions: usize,
+    origin: &[f64],
     seed: u64,
     score: &mut dyn FnMut(&[f64]) -> Result<f64>,
     progress: &mut dyn FnMut(f64) -> bool,
 ) -> Result<Option<(f64, Vec<f64>)>> {
-    let mut draws = 0;
+    let (mut draws, dimensions) = (0, origin.len());
     let mut uniform = || {
         draws += 1;
         (mix(seed, draws) >> 11) as f64 / (1u64 << 53) as f64
     };
-    let mut best: Vec<f64> = (0..dimensions).map(|_| if seed == 0 { 0.0 } else { uniform() - 0.5 }).collect();
+    let mut best: Vec<f64> = origin.iter().map(|start| start + if seed == 0 { 0.0 } else { uniform() - 0.5 }).collect();
     let mut best_score = score(&best)?;
     let trials = TRIALS_FOR_A_CONSTANT * dimensions;
     for trial in 0..trials {

@@ -39,6 +39,7 @@ struct Table {
     named: Option<CollectiveKind>,
     algorithm: Option<String>,
     hosts: BTreeMap<u32, String>,
+    groups: BTreeMap<u32, String>,
     rows: Vec<Row>,
 }
 
@@ -118,6 +119,8 @@ pub fn read(file: &str, text: &str, hints: Hints) -> Result<Vec<Measurement>> {
             (after("Rank").map(|rank| rank.parse()), after("on"), after("Pid"))
         {
             table.hosts.insert(rank, (*host).into());
+            // With NCCL_TESTS_SPLIT, each group runs the collective by itself.
+            table.groups.extend(after("Group").map(|group| (rank, (*group).into())));
         } else {
             table.rows.extend(row(&words, number).filter(|row| row.bytes > 0));
         }
@@ -138,7 +141,14 @@ impl Table {
             Diagnostic::new(message).at_line(file, self.rows[0].line).with_help(format!("state it with {flag}"))
         };
         // A pasted list of ranks often has its middle cut out, and then tells the count alone.
-        let listed = self.hosts.last_key_value().map(|(last, _)| last.saturating_add(1));
+        let first_group = self.groups.values().next();
+        let members: Vec<&String> =
+            self.hosts.iter().filter(|(rank, _)| self.groups.get(rank) == first_group).map(|entry| entry.1).collect();
+        let is_split = self.groups.values().any(|group| Some(group) != first_group);
+        let listed = self
+            .hosts
+            .last_key_value()
+            .map(|(last, _)| if is_split { members.len() as u32 } else { last.saturating_add(1) });
         let devices = hints
             .devices
             .or(listed)
@@ -167,7 +177,7 @@ impl Table {
             );
             return Err(fault(message, "--kind or --devices"));
         }
-        let names: Vec<&String> = self.hosts.values().filter(|_| self.hosts.len() == devices as usize).collect();
+        let names: Vec<&String> = if members.len() == devices as usize { members } else { Vec::new() };
         let hosts: Vec<u32> = names.chunk_by(|a, b| a == b).map(|ranks| ranks.len() as u32).collect();
         let measurement = |row: &Row| Measurement {
             kind,

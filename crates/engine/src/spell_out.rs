@@ -32,14 +32,15 @@ struct Lowerer<'a, 'b> {
     count: usize,
 }
 
-/// `machine` decides the algorithms. No switch takes part in them, as it is no rank.
+/// `machine` decides the algorithms. No switch takes part in them, as it is no rank. The flag says
+/// whether they were chosen for ranks that lie in order on the devices.
 pub fn spell_out<'a>(
     graph: &'a Graph,
     machine: &Machine,
     settings: &Settings,
     keeps_loops: bool,
     lowers: &dyn Fn(&Call) -> bool,
-) -> Result<Unrolled<'a>> {
+) -> Result<(Unrolled<'a>, bool)> {
     let mut machine = machine.clone();
     machine.fabrics.iter_mut().for_each(|fabric| fabric.in_network_reduction = false);
     let cluster = Cluster::new(&machine, settings.placement.devices_needed(graph.devices))?;
@@ -56,7 +57,8 @@ pub fn spell_out<'a>(
     let ranks =
         (0..graph.devices).map(|rank| lowerer.unroller.nodes(rank).and_then(|nodes| lowerer.lower(rank, nodes)));
     let ranks = ranks.collect::<Result<_>>().map_err(|error| error.in_file(&graph.file))?;
-    Ok(Unrolled { graph, members: lowerer.unroller.members, ranks })
+    let is_in_order = lowerer.device_of_rank.iter().copied().eq(0..graph.devices);
+    Ok((Unrolled { graph, members: lowerer.unroller.members, ranks }, is_in_order))
 }
 
 impl<'a> Lowerer<'a, '_> {

@@ -137,13 +137,12 @@ fn sweep(size: Size) -> Text {
     {
         declarations += &format!("pairs {axis}_{way} shift={shift} size={along} stride={stride} wrap=false\n");
     }
-    let planes = size.cells.div_ceil(SWEEP_BLOCKS);
-    let (bytes, cells) = (WORD * SWEEP_ANGLES * size.cells * planes, SWEEP_ANGLES * size.cells.pow(2) * planes);
+    let blocks = SWEEP_BLOCKS.min(size.cells);
+    let (bytes, cells) = (WORD * SWEEP_ANGLES * size.cells.pow(2) / blocks, SWEEP_ANGLES * size.volume() / blocks);
     for (x, y) in [("up", "up"), ("up", "down"), ("down", "down"), ("down", "up")] {
         let both = |kind| format!("{kind} pairs=x_{x} bytes={bytes}\n{kind} pairs=y_{y} bytes={bytes}\n");
         let block = kernel(&format!("block_{x}_{y}"), cells, 40, 2);
-        let blocks = 2 * size.cells.div_ceil(planes);
-        step += &format!("loop trips={blocks} {{\n{}{block} source=block\n{}}}\n", both("recv"), both("send"));
+        step += &format!("loop trips={} {{\n{}{block} source=block\n{}}}\n", 2 * blocks, both("recv"), both("send"));
     }
     (declarations, step + &format!("all-reduce bytes={WORD} type=f64\n"))
 }

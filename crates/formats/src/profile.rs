@@ -22,6 +22,10 @@ pub struct Profile {
     pub span_s: Option<f64>,
     /// Whether the times of collectives include waiting for other ranks.
     pub includes_waiting: bool,
+    /// The ranks of the run, if the profile says.
+    pub devices: Option<u32>,
+    /// Columns of a user's table that mean nothing here.
+    pub unknown_columns: Vec<String>,
 }
 
 /// Kernels of one name run collectives of all sizes, so a collective is known by its kind and size.
@@ -38,17 +42,19 @@ pub fn product_name(product: &Matmul) -> String {
 const TIMES: [(&str, &str); 5] =
     [("avg_self_time_us", "us"), ("time_s", "s"), ("measured_s", "s"), ("time_us", "us"), ("time", "")];
 
+const COLUMNS: [&str; 13] =
+    ["", "name", "m", "n", "k", "batch", "b", "type", "dtype", "machine", "category", "count", "occurrences"];
+
 fn name(table: &Table, row: &Row) -> Result<String> {
     if table.has("hlo_op") {
         let text = row.get("hlo_op").unwrap_or("").trim_start_matches('%');
         return Ok(text.split([' ', '=']).next().unwrap_or("").into());
-    } else if row.get("name").is_some() || !table.has("m") {
+    } else if row.get("m").is_none() && (table.has("name") || !table.has("m")) {
         return row.required("name", |name| Ok(name.into()));
     }
-    let number = row.get("type").map_or(Some(NumberType::Bf16), NumberType::from_name);
-    let number = number.ok_or_else(|| Diagnostic::new("its `type` is no number type"))?;
+    let number = row.get("type").or(row.get("dtype")).map_or(Ok(NumberType::Bf16), NumberType::parse)?;
     let [m, n, k] = ["m", "n", "k"].map(|name| row.required(name, parse_count));
-    let batch = row.get("batch").map_or(Ok(1), parse_count)?;
+    let batch = row.get("batch").or(row.get("b")).map_or(Ok(1), parse_count)?;
     Ok(product_name(&Matmul { number, batch, m: m?, n: n?, k: k?, flops: 0 }))
 }
 
@@ -73,5 +79,10 @@ pub fn read_table(file: &str, text: &str, machine: &str) -> Result<Profile> {
     if entries.is_empty() {
         return Err(Diagnostic::new(format!("it has no rows for `{machine}`")).in_file(file));
     }
-    Ok(Profile { entries, ..Profile::default() })
+    let is_unknown = |name: &&String| !table.has("hlo_op") && *name != column && !COLUMNS.contains(&name.as_str());
+    Ok(Profile {
+        entries,
+        unknown_columns: table.names().iter().filter(is_unknown).cloned().collect(),
+        ..Profile::default()
+    })
 }

@@ -1,5 +1,6 @@
 //! Finds from their content what format a file or a folder of files has.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use windtunnel_base::files::{read_start, start_as_text};
@@ -51,12 +52,17 @@ fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-/// A file's name around its last number, which files of one set share.
-fn family(path: &Path) -> Option<(String, String)> {
+/// What stands before the last number of a file's name, that number, and what follows.
+fn around_number(path: &Path) -> Option<(String, String, String)> {
     let name = name(path);
     let end = name.rfind(|character: char| character.is_ascii_digit())? + 1;
-    let (start, ending) = (name[..end].trim_end_matches(|character: char| character.is_ascii_digit()), &name[end..]);
-    Some((start.into(), ending.trim_end_matches(".gz").into()))
+    let start = name[..end].trim_end_matches(|character: char| character.is_ascii_digit());
+    Some((start.into(), name[start.len()..end].into(), name[end..].into()))
+}
+
+/// What the names of one set share.
+fn family(path: &Path) -> Option<(String, String)> {
+    around_number(path).map(|(start, _, ending)| (start, ending.trim_end_matches(".gz").into()))
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -102,7 +108,15 @@ pub fn find(path: &Path, alone: bool) -> Result<Source> {
                     |other: &Path| format == Format::ParaGraph && format_of(other).is_ok_and(|own| own == Some(format));
                 let belongs =
                     |other: &&PathBuf| family(other).is_some_and(|its| its == own || its.0 == own.0 && is_graph(other));
-                neighbours.iter().filter(belongs).cloned().collect()
+                let set: Vec<&PathBuf> = neighbours.iter().filter(belongs).collect();
+                // A rank that is there in several forms is read in the form that was named.
+                let is_alike = |other: &Path| {
+                    around_number(other).map(|parts| parts.2) == around_number(path).map(|parts| parts.2)
+                };
+                let number = |path: &Path| around_number(path).map(|parts| parts.1);
+                let named: BTreeSet<_> =
+                    set.iter().filter(|other| is_alike(other)).map(|other| number(other)).collect();
+                set.into_iter().filter(|other| is_alike(other) || !named.contains(&number(other))).cloned().collect()
             }
             None => vec![path.into()],
         };

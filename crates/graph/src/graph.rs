@@ -93,6 +93,10 @@ pub struct Caveat {
 impl Caveat {
     pub const UNKNOWN_OP: &str = "unknown-op";
     pub const UNKNOWN_TRIP_COUNT: &str = "unknown-trip-count";
+
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.into(), subject: String::new(), message: message.into(), line: 0 }
+    }
 }
 
 /// A table that stores equal values once.

@@ -1,6 +1,6 @@
 //! What one kernel does, in terms that any compute model can price.
 
-use windtunnel_base::id_type;
+use windtunnel_base::{Diagnostic, Result, did_you_mean, id_type};
 
 id_type! {
     /// Index of a [`Work`] within its graph. Like kernels share one.
@@ -37,8 +37,13 @@ impl NumberType {
 
     /// Also takes the data sheets' spellings, such as `FP16` and `int8`.
     pub fn from_name(name: &str) -> Option<Self> {
-        let name = name.to_ascii_lowercase().replace("fp", "f").replace("int", "i");
+        let name = name.to_ascii_lowercase().replace("float", "f").replace("fp", "f").replace("int", "i");
         Self::ALL.into_iter().find(|number| number.name() == name)
+    }
+
+    pub fn parse(name: &str) -> Result<Self> {
+        let fault = || Diagnostic::new(format!("`{name}` is no number type"));
+        Self::from_name(name).ok_or_else(|| fault().with_help(did_you_mean(name, Self::ALL.map(Self::name))))
     }
 
     /// Bits that one element takes in memory.

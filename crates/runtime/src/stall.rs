@@ -73,7 +73,9 @@ impl Runtime<'_> {
         let Some(late) = self.ranks_at(meeting, move |seat| !is_there(seat)).next() else {
             return format!("the messages of {} among {waiting} wait for each other", self.describe(op));
         };
-        let state = match self.devices[self.cast.class_of_rank[late as usize]].blocked_on {
+        let class = self.cast.class_of_rank[late as usize];
+        let own = self.tasks.iter().filter(|(_, task)| task.class == class && task.waiting == 0);
+        let state = match own.min_by_key(|(_, task)| task.order).map(|(id, _)| id).or(self.devices[class].blocked_on) {
             Some(task) => format!("is held up in {}", self.describe(self.tasks[task].op)),
             None => "has run to the end of its program".into(),
         };
@@ -81,6 +83,12 @@ impl Runtime<'_> {
             0 => String::new(),
             count => format!(" (and likewise in {})", show_count(count.into(), "other place")),
         };
+        if arrived.is_none() && !is_there(meeting.opener.1) {
+            return format!(
+                "{}{tag} on {missing} is never reached, though {waiting} has sent{others}",
+                self.describe(op)
+            );
+        }
         format!("{}{tag} on {waiting} waits for {missing}; rank {late} {state}{others}", self.describe(op))
     }
 }

@@ -97,11 +97,35 @@ pub fn convert(
                 time_kernels(&mut graph, &machine.description.device);
                 warnings.extend(Warning::of_machine(&machine.description));
             }
-            spelled_out(&graph, format, &machine.description, &options.settings).map_err(Error::input)?
+            warnings.extend(losses(&graph, format).into_iter().map(|message| Warning::new(LOSS, message)));
+            spelled_out(&graph, format, &machine.description, &options.settings, &mut warnings).map_err(Error::input)?
         }
         None => own(&graph, format),
     };
     Ok(Converted { warnings, content })
+}
+
+const LOSS: &str = "lossy-conversion";
+
+/// What the graph says of its timing that `format` cannot.
+fn losses(graph: &Graph, format: Format) -> Vec<&'static str> {
+    let has = |wanted: fn(&OpKind) -> bool| graph.ops.values().any(|op| wanted(&op.kind));
+    let is_foreign = !matches!(format, Format::Windtunnel | Format::Graphviz);
+    let losses = [
+        (
+            is_foreign && !graph.eager && has(|kind| matches!(kind, OpKind::Send(_))),
+            "Sends no longer wait for their receives.",
+        ),
+        (
+            is_foreign && has(|kind| matches!(kind, OpKind::Copy(_))),
+            "Copies become time beside the kernels, and no longer wait for each other.",
+        ),
+        (
+            format == Format::Chakra && has(|kind| matches!(kind, OpKind::Copy(_) | OpKind::Delay(_))),
+            "Copies and delays are host nodes, on which ASTRA-sim's statistics fail after it has printed the times.",
+        ),
+    ];
+    losses.into_iter().filter_map(|(applies, message)| applies.then_some(message)).collect()
 }
 
 fn time_kernels(graph: &mut Graph, device: &windtunnel_machine::Device) {
@@ -124,6 +148,7 @@ fn spelled_out(
     format: Format,
     machine: &windtunnel_machine::Machine,
     settings: &Settings,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Content> {
     let lowers = |call: &Call| match format {
         _ if settings.lowering == Lowering::Messages => true,
@@ -132,7 +157,10 @@ fn spelled_out(
         _ => true,
     };
     let is_flat = matches!(format, Format::Chakra | Format::Goal);
-    let mut unrolled = spell_out(graph, machine, settings, !is_flat, &lowers)?;
+    let (mut unrolled, is_in_order) = spell_out(graph, machine, settings, !is_flat, &lowers)?;
+    let message = "The ranks were not placed in order, which the output cannot say. Give the same placement again, \
+or convert with --placement in-order.";
+    warnings.extend((!is_in_order).then(|| Warning::new(LOSS, message)));
     if !matches!(format, Format::ParaGraph { .. }) {
         unrolled.ranks = unrolled.ranks.into_iter().map(without_waits).collect();
     }

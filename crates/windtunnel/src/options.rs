@@ -57,6 +57,9 @@ pub(crate) fn choose<'a, T>(
 impl Options {
     /// `flow`, the default, or `analytic`.
     pub fn network(mut self, name: &str) -> Result<Self, Error> {
+        if ["simgrid", "ns3", "ns-3"].iter().any(|outside| outside.eq_ignore_ascii_case(name.trim())) {
+            return Err(Error::input(Diagnostic::new(format!("only the command `run` takes the network `{name}`"))));
+        }
         self.settings.network = choose("network", name, MODELS.iter().map(|model| (model.name, model)))?;
         Ok(self)
     }

@@ -276,7 +276,12 @@ fn caveat_warnings(graph: &Graph, outcome: &Outcome) -> Vec<Warning> {
     let share = |ops: &Vec<OpId>| {
         let inside = graph.ops_under(ops.iter().flat_map(|&op| graph.ops[op].kind.blocks().map(|(block, _)| block)));
         let all: std::collections::BTreeSet<OpId> = ops.iter().copied().chain(inside).collect();
-        let seconds = all.into_iter().fold(0.0, |sum, op| sum + outcome.ops[op].charged_s);
+        // A delay is charged to nothing.
+        let own = |op: OpId| match graph.ops[op].kind {
+            OpKind::Delay(_) => outcome.ops[op].busy_s,
+            _ => outcome.ops[op].charged_s,
+        };
+        let seconds = all.into_iter().fold(0.0, |sum, op| sum + own(op));
         if seconds > 0.0 { (seconds / outcome.time.seconds()).min(1.0) } else { 0.0 }
     };
     graph

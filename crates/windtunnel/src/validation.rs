@@ -136,6 +136,10 @@ pub fn validate(
         warnings.retain(|warning| warning.code != "one-rank");
         warnings.push(Warning::new("one-rank", waiting));
     }
+    if let Some(ranks) = profile.devices.filter(|&ranks| ranks != graph.devices) {
+        let message = format!("The profile is of {ranks} ranks, but the workload runs on {}.", graph.devices);
+        warnings.push(Warning::new("unlike-run", message));
+    }
     let unmatched_predicted_share = share(unmatched_s, matched.predicted_s);
     Ok(Validation {
         span,

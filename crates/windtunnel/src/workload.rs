@@ -18,6 +18,7 @@ pub struct ReadOptions {
     group_file: Option<PathBuf>,
     dimensions: Option<Vec<u32>>,
     dimensions_of_machine: Vec<u32>,
+    machine_size: Option<u32>,
 }
 
 impl ReadOptions {
@@ -62,7 +63,8 @@ impl ReadOptions {
         let sizes =
             machine.description.fabrics.iter().map(|fabric| fabric.size.or(fabric.max_size).unwrap_or(u32::MAX));
         let ratios = sizes.scan(1, |inner, size| Some(size / std::mem::replace(inner, size)));
-        Self { dimensions_of_machine: ratios.collect(), ..self }
+        let machine_size = machine.description.fabrics.last().and_then(|fabric| fabric.size);
+        Self { dimensions_of_machine: ratios.collect(), machine_size, ..self }
     }
 
     fn refuse_those_of_chakra(&self, name: &str) -> Result<()> {
@@ -155,7 +157,8 @@ fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
             }
             let group_file = options.group_file.clone().or(found.group_file);
             let dimensions = options.dimensions.as_ref().unwrap_or(&options.dimensions_of_machine).clone();
-            chakra::read(&name, &found.files, &chakra::Options { group_file, dimensions, devices: common.devices })?
+            let (devices, machine_size) = (common.devices, options.machine_size);
+            chakra::read(&name, &found.files, &chakra::Options { group_file, dimensions, devices, machine_size })?
         }
     };
     amend(&mut graph, common).map_err(|error| error.in_file(&name))?;

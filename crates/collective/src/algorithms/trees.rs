@@ -56,9 +56,8 @@ pub fn in_network(task: &Task) -> Result<Vec<Phase>> {
     let fabric = &task.site.cluster.machine().fabrics[level];
     if !fabric.in_network_reduction {
         let error = Diagnostic::new(format!("fabric `{}` has no `in_network_reduction`", fabric.name));
-        return Err(
-            error.with_help(format!("on a switched fabric, --set fabric.{}.in_network_reduction=true", fabric.name))
-        );
+        let help = "outside simulators and converted graphs never have it; otherwise, on a switched fabric,";
+        return Err(error.with_help(format!("{help} --set fabric.{}.in_network_reduction=true", fabric.name)));
     }
     let rail = |member: u32| task.device(member) % task.site.cluster.domain_size(level - 1) / fabric.devices_per_nic;
     if fabric.topology_name() == "rail-only" && (1..task.len() as u32).any(|member| rail(member) != rail(0)) {

@@ -125,6 +125,13 @@ impl GroupTable {
                 }
                 stride *= size;
             }
+            if members.len() == 1 && assembler.graph.devices > 1 {
+                let message = format!(
+                    "Some collectives run along a dimension of size 1 among {:?}, and are free. Give the sizes that the trace was made for, as in --dimensions 8x2.",
+                    self.dimensions
+                );
+                assembler.caveat("unknown-group", &message);
+            }
             let id = assembler.members.intern(members);
             self.by_dimensions.extend(assembler.members[id].iter().map(|&member| ((mask, member), id)));
         }

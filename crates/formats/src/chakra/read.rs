@@ -23,6 +23,8 @@ pub struct Options {
     pub dimensions: Vec<u32>,
     /// For a single file: the ranks that it stands for.
     pub devices: Option<u32>,
+    /// The devices of a machine that does not grow.
+    pub machine_size: Option<u32>,
 }
 
 struct Reader {
@@ -43,6 +45,11 @@ pub fn read(name: &str, files: &[PathBuf], options: &Options) -> Result<Graph> {
     };
     let mut assembler = Assembler::new(name, stands_for.unwrap_or(files.len() as u32));
     assembler.graph.eager = true;
+    if let Some(size) = options.machine_size.filter(|&size| files.len() > 1 && files.len() < size as usize) {
+        let message =
+            format!("The machine has {size} devices, but the traces end after {}. Are the last missing?", files.len());
+        assembler.caveat("unknown-devices", &message);
+    }
     let groups = GroupTable::new(options.group_file.as_deref(), &options.dimensions, &mut assembler)?;
     let mut reader = Reader { assembler, groups, dependencies: Vec::new(), places: FxHashMap::default() };
     for (rank, path) in files {

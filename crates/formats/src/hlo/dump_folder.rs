@@ -47,7 +47,11 @@ pub fn pick_from_dump_folder(folder: &Path) -> Result<Pick> {
             return Ok(pick);
         }
     }
-    Err(fault("the folder holds no HLO text".into()).with_help(COMPILE_ADVICE))
+    let inner =
+        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).min();
+    let help =
+        inner.map_or(COMPILE_ADVICE.into(), |inner| format!("name a folder within it, such as {}", inner.display()));
+    Err(fault("the folder holds no HLO text, and no other workload".into()).with_help(help))
 }
 
 /// The name of a text file without its extensions.

@@ -17,14 +17,14 @@ pub struct Stored<'a> {
     pub entry: Subroutine<'a>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Subroutine<'a> {
     pub probability: f64,
     pub count: u64,
     pub instructions: Vec<Instruction<'a>>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Instruction<'a> {
     pub name: Cow<'a, str>,
     pub opcode: String,

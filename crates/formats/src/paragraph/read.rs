@@ -36,11 +36,13 @@ pub fn read(name: &str, files: &[PathBuf]) -> Result<Graph> {
             continue;
         };
         // One processor's graph may be there in both forms.
-        let (first, known) =
-            single.entry(processor).or_insert((file.clone(), Stored { name: stored.name.clone(), ..stored }));
-        if Path::new(first).file_stem() != path.file_stem() {
-            let error = Diagnostic::new(format!("{first} (`{}`) is of processor {processor} too", known.name));
-            return Err(error.in_file(&file).with_help("name one file of the set that you mean"));
+        match single.get(&processor) {
+            Some((first, Stored { entry, .. })) if *entry != stored.entry => {
+                let error = Diagnostic::new(format!("{first} is of processor {processor} too, and differs"));
+                return Err(error.in_file(&file).with_help("name one file of the set that you mean"));
+            }
+            Some(_) => {}
+            None => _ = single.insert(processor, (file, stored)),
         }
     }
     let graphs: Vec<&(String, Stored)> =
@@ -65,6 +67,7 @@ pub fn read(name: &str, files: &[PathBuf]) -> Result<Graph> {
     for rank in 0..devices {
         let (file, stored) = graphs[if single.is_empty() { 0 } else { rank as usize }];
         let mut reader = Reader { assembler: &mut assembler, rank, is_single: stored.processor.is_some() };
+        reader.note_counts([&stored.entry]);
         let nodes = reader.block(&[&stored.entry]);
         nodes.and_then(|nodes| assembler.add(rank, nodes)).map_err(|error| error.in_file(file))?;
     }
@@ -79,6 +82,12 @@ struct Reader<'r> {
 }
 
 impl Reader<'_> {
+    fn note_counts<'a>(&mut self, subroutines: impl IntoIterator<Item = &'a Subroutine<'a>>) {
+        if subroutines.into_iter().any(|subroutine| subroutine.count > 1) {
+            self.assembler.caveat("ignored-setting", "An `execution_count` repeats only the body of a `while`.");
+        }
+    }
+
     /// The subroutines one after another.
     fn block<'a>(&mut self, subroutines: &[&'a Subroutine]) -> Result<Vec<Node<'a>>> {
         let mut nodes = Vec::new();
@@ -127,6 +136,7 @@ impl Reader<'_> {
         let end = |peer: Option<&u32>, bytes| {
             Ok(End { peer: *peer.ok_or_else(|| fault("it has no peer"))?, tag: own.tag as i64, bytes })
         };
+        self.note_counts(own.inner.iter().filter(|_| own.opcode != "while"));
         let mut is_translated = false;
         own.inner.iter().for_each(|inner| inner.for_each(&mut |inner| is_translated |= !inner.groups.is_empty()));
         let step = match (own.opcode.as_str(), group) {

@@ -77,7 +77,12 @@ pub fn describe(kernel: &Event, ranges: &[&Event], run: &Distributed) -> Result<
         shape.iter().try_fold(parts * element, |bytes, size| bytes.checked_mul(size.as_u64()?))
     };
     let bytes = (kind == Some(Barrier)).then_some(0).or(counted).or_else(from_shapes).ok_or_else(|| {
-        Diagnostic::new("the trace does not have its size").with_help("record it with `record_shapes=True`")
+        match stated.iter().find_map(|args| args.dtype.as_deref()).filter(|name| width(name).is_none()) {
+            Some(name) => Diagnostic::new(format!("the size of its type `{name}` is not known")),
+            None => {
+                Diagnostic::new("the trace does not have its size").with_help("record it with `record_shapes=True`")
+            }
+        }
     })?;
     let is_group_known = stated.iter().any(|args| args.group_size.is_some());
     let peer = peer.and_then(|(sends, place)| Some((sends, *members.get(usize::try_from(place).ok()?)?)));
@@ -105,6 +110,10 @@ fn members(stated: &[&Arguments], run: &Distributed) -> Result<Vec<u32>> {
     match stated.iter().find_map(listed) {
         Some(members) => Ok(members),
         None if size == i64::from(world) => Ok((0..world).collect()),
+        None if size == 1 => Ok(vec![run.rank]),
+        None if world == 1 => Err(Diagnostic::new(format!(
+            "its group has {size} ranks, but the trace has no `distributedInfo` with the run's `rank` and `world_size`"
+        ))),
         None => Err(Diagnostic::new(format!("the trace does not say which {size} of the {world} ranks are its group"))),
     }
 }

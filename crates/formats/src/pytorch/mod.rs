@@ -118,5 +118,7 @@ pub fn profile(name: &str, files: &[PathBuf]) -> Result<Profile> {
         entries: sums.into_iter().map(entry).collect(),
         span_s: ranks.iter().map(|own| (own.origin + own.length) * 1e-6).reduce(f64::max),
         includes_waiting: ranks.len() < world as usize,
+        devices: Some(world),
+        unknown_columns: Vec::new(),
     })
 }

@@ -23,10 +23,13 @@ pub fn to_toml(file: &str, text: &str) -> Result<String> {
         Diagnostic::new(message).at_offset(file, text, word.as_ptr() as usize - text.as_ptr() as usize)
     };
     let (mut lists, mut current) = ([const { Vec::<&str>::new() }; 4], None);
-    for line in text.lines().map(content).filter(|line| !["", "---", "..."].contains(line)) {
+    for line in text.lines().map(content).filter(|line| !["", "---", "..."].contains(line) && !line.starts_with('%')) {
         let values = match line.split_once(':') {
             Some((key, values)) => {
                 current = KEYS.iter().position(|known| known.eq_ignore_ascii_case(key.trim()));
+                if current.is_some_and(|list| !lists[list].is_empty()) {
+                    return Err(error(key, format!("`{key}` is given twice")));
+                }
                 values
             }
             None => line.strip_prefix("- ").unwrap_or(line),

@@ -51,16 +51,22 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
     } else if !models.is_outside() {
         return Ok(Cow::Borrowed(graph));
     }
-    let mut table = IndexMap::<String, (f64, f64)>::new();
+    let (mut table, mut priced) = (IndexMap::<String, (f64, f64)>::new(), graph.clone());
     if let Some(path) = &models.table {
         let read = read_text(path, MAX_TABLE_BYTES)
             .and_then(|text| read_table(&path.display().to_string(), &text, machine.name()));
-        for entry in read.map_err(Error::input)?.entries.into_iter().filter(|entry| entry.count > 0.0) {
+        let profile = read.map_err(Error::input)?;
+        for entry in profile.entries.into_iter().filter(|entry| entry.count > 0.0) {
             let sum = table.entry(entry.name).or_default();
             *sum = (sum.0 + entry.total_s, sum.1 + entry.count);
         }
+        for column in profile.unknown_columns {
+            priced
+                .caveats
+                .push(Caveat::new("ignored-setting", format!("The table's column `{column}` has no effect.")));
+        }
     }
-    let (mut priced, mut unpriced, mut is_table_used) = (graph.clone(), IndexMap::<_, Vec<OpId>>::new(), false);
+    let (mut unpriced, mut is_used) = (IndexMap::<_, Vec<OpId>>::new(), vec![false; table.len()]);
     let mut settled = Vec::new();
     let mut settle = |priced: &mut Graph, op: OpId, seconds: f64| {
         set_duration(priced, op, Picos::from_seconds(seconds));
@@ -70,22 +76,25 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
     };
     for (id, op) in graph.ops.iter() {
         let (OpKind::Compute(work) | OpKind::Copy(work)) = op.kind else { continue };
-        let by_shape = || {
-            let products = graph.works[work].matmuls.iter().map(|product| table.get(&product_name(product)));
-            products.map(|sum| sum.map(|(seconds, count)| seconds / count)).reduce(|a, b| Some(a? + b?))?
-        };
-        let by_name = names_of(graph, id).find_map(|name| table.get(name)).map(|(seconds, count)| seconds / count);
-        if let Some(seconds) = by_name.or_else(by_shape) {
-            is_table_used = true;
+        let by_shape = || graph.works[work].matmuls.iter().map(|own| table.get_index_of(&product_name(own))).collect();
+        let by_name = names_of(graph, id).find_map(|name| table.get_index_of(name)).map(|row| vec![row]);
+        if let Some(rows) = by_name.or_else(by_shape).filter(|rows| !rows.is_empty()) {
+            rows.iter().for_each(|&row| is_used[row] = true);
+            let seconds = rows.iter().map(|&row| table[row].0 / table[row].1).sum();
             settle(&mut priced, id, seconds);
         } else if matches!(op.kind, OpKind::Compute(_)) && graph.works[work].duration.is_none() {
             // Opaque kernels of equal bytes may still differ.
             unpriced.entry((work, op.caveat)).or_default().push(id);
         }
     }
-    if let (Some(path), false) = (&models.table, is_table_used) {
+    if let (Some(path), false) = (&models.table, is_used.contains(&true)) {
         let error = Diagnostic::new("none of its rows names a kernel or a matrix product of the workload");
         return Err(Error::input(error.in_file(&path.display().to_string())));
+    }
+    let unused: Vec<&String> = table.keys().zip(is_used).filter(|entry| !entry.1).map(|entry| entry.0).collect();
+    if let Some(first) = unused.first() {
+        let message = format!("Of the table's names, {} match no kernel, such as `{first}`.", unused.len());
+        priced.caveats.push(Caveat::new("ignored-setting", message));
     }
     let examples: Vec<OpId> = unpriced.values().map(|ops| ops[0]).collect();
     let answers = match &models.program {
@@ -98,9 +107,8 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
         match answer {
             Some(seconds) => settle(&mut priced, op, seconds),
             None if priced.ops[op].caveat.is_none() => {
-                let message =
-                    "Some kernels have no time from the table or the program, and follow the roofline.".into();
-                let caveat = Caveat { code: "unmeasured-op".into(), subject: String::new(), message, line: 0 };
+                let message = "Some kernels have no time from the table or the program, and follow the compute model.";
+                let caveat = Caveat::new("unmeasured-op", message);
                 priced.ops[op].caveat = Some(*fallback.get_or_insert_with(|| priced.caveats.push(caveat)));
             }
             None => {}

@@ -31,3 +31,21 @@ fn times_that_outrun_the_links_are_a_poor_fit() {
     desk.write("times", "collective,bytes,devices,measured_s\nall-reduce,1GB,8,0.1\nall-reduce,2GB,8,0.2");
     assert!(codes(&desk.json("calibrate times --machine ideal.toml --output fitted.toml")).contains(&"poor-fit"));
 }
+
+#[test]
+fn links_far_slower_than_the_preset_are_fitted() {
+    let desk = Desk::new();
+    for devices in [8, 16] {
+        let row = |size: f64| format!("all-reduce,{size}GiB,{devices},{}\n", 0.04 * size);
+        desk.write(
+            "slow.csv",
+            "collective,bytes,devices,measured_s\n".to_owned() + &[0.25, 1.0, 4.0].map(row).concat(),
+        );
+        desk.text("calibrate slow.csv --machine dgx-h100 --output slow.toml");
+        assert_near(
+            desk.seconds(&format!("collective all-reduce --bytes 2GiB --devices {devices} --machine slow.toml")),
+            0.08,
+            0.05,
+        );
+    }
+}

@@ -78,3 +78,12 @@ fn a_slow_crashed_or_babbling_program_is_reported() {
     }
     desk("").fails("run step --machine ideal.toml --compute-program ./absent", 1, &["cannot start", "absent"]);
 }
+
+#[test]
+fn nothing_in_a_table_is_dropped_silently() {
+    let desk = Desk::new();
+    desk.write("one.wtg", "windtunnel-graph devices=1\nprogram p {\ncompute matmul=bf16:2x3x4\n}");
+    desk.write("table.csv", "b,m,n,k,dtype,time_s,mood\n1,2,3,4,bfloat16,5,\n8,2,3,4,bf16,7,\n1,2,3,4,fp8,9,\n");
+    let result = desk.json("run one.wtg --machine ideal.toml --compute-table table.csv");
+    assert_eq!((result["time_s"].as_f64(), &codes(&result)[..2]), (Some(5.0), &["ignored-setting"; 2][..]));
+}

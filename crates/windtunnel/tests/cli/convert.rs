@@ -114,3 +114,16 @@ fn names_stay_text_in_the_log_and_the_drawing() {
     desk.text("run examples/pipeline.wtg --machine ideal.toml --log log.csv");
     assert_eq!(desk.read("log.csv").matches(",delay,").count(), 8 * 16 * 12);
 }
+
+#[test]
+fn losses_are_named_and_no_input_is_overwritten() {
+    let desk = Desk::new();
+    let line = "convert examples/pipeline.wtg --to goal --machine ideal.toml --placement random --output";
+    assert_eq!(
+        codes(&desk.json(&format!("{line} out.gz"))).iter().filter(|&&code| code == "lossy-conversion").count(),
+        2
+    );
+    assert_eq!(std::fs::read(desk.path("out.gz")).unwrap()[..2], [0x1f, 0x8b]);
+    desk.fails(&format!("{line} ./examples/pipeline.wtg"), 2, &["is an input too"]);
+    desk.fails("run out.gz --machine=ideal.toml --log ideal.toml", 2, &["is an input too"]);
+}

@@ -50,3 +50,23 @@ fn faults_are_named() {
         desk.fails("run broken --machine ideal.toml", status, &words);
     }
 }
+
+#[test]
+fn a_wildcard_never_takes_a_message_that_it_causes() {
+    let desk = Desk::new();
+    desk.write(
+        "answer",
+        "num_ranks 3
+        rank 0 { a: recv 1000b from -1 b: send 1000b to 1 tag 1 c: recv 1000b from -1 b requires a c requires b }
+        rank 1 { a: recv 1000b from 0 tag 1 b: send 1000b to 0 b requires a }
+        rank 2 { a: send 1000b to 0 }",
+    );
+    assert_eq!(desk.micros("answer"), 3.0 * 3.0);
+    desk.write(
+        "cycle",
+        "num_ranks 2
+        rank 0 { a: recv 8b from 1 b: send 8b to 1 b requires a }
+        rank 1 { a: recv 8b from 0 b: send 8b to 0 b requires a }",
+    );
+    desk.fails("run cycle --machine ideal.toml", 3, &["is held up in `a`"]);
+}

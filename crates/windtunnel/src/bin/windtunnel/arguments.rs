@@ -44,7 +44,7 @@ Examples:
         workload: WorkloadFlags,
         #[command(flatten)]
         machine: MachineFlags,
-        /// Write when each operation of each device was ready, started and finished, as CSV
+        /// Write when each operation of each device was ready, started and finished, as CSV. Not with an outside simulator
         #[arg(long, value_name = "FILE")]
         log: Option<PathBuf>,
         /// Operations and collectives to list in the summary, up to 100

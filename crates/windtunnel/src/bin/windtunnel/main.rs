@@ -44,7 +44,23 @@ impl From<Error> for Failure {
     }
 }
 
+/// Refuses an output that the command line names a second time, which is as an input.
+fn check_output(path: &Path) -> Result<(), Failure> {
+    let Some(own) = path.canonicalize().ok().filter(|own| own.is_file() || own.is_dir()) else { return Ok(()) };
+    let names_it = |word: &String| {
+        let value = word.split_once('=').map_or(word.as_str(), |(_, value)| value);
+        [word, value].iter().any(|name| Path::new(name).canonicalize().is_ok_and(|other| other == own))
+    };
+    let words: Vec<String> = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into()).collect();
+    let inputs = words.windows(2).filter(|pair| pair[0] != "--to").map(|pair| &pair[1]).chain(words.first());
+    match inputs.filter(|word| names_it(word)).count() {
+        0 | 1 => Ok(()),
+        _ => Err(Failure::input(printable(&format!("{} is an input too; name another output", path.display())))),
+    }
+}
+
 fn write_file(path: &Path, content: &str) -> Result<(), Failure> {
+    check_output(path)?;
     let failed =
         |error| Failure { status: 1, message: printable(&format!("cannot write {}: {error}", path.display())) };
     windtunnel_base::files::write_atomically(path, content.as_bytes()).map_err(failed)
@@ -125,6 +141,7 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
             let (format, options) =
                 (if wants_text { "paragraph-text" } else { &to }, progress.attach(models.options()?));
             let converted = windtunnel::convert(&workload.load(machine.as_ref())?, format, machine.as_ref(), &options)?;
+            check_output(&output)?;
             converted.write(&output)?;
             wrote(json, &output, &converted.warnings)
         }
