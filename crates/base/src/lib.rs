@@ -4,6 +4,7 @@ mod calendar;
 mod diagnostic;
 pub mod files;
 mod ids;
+pub mod keys;
 pub mod table;
 mod time;
 pub mod units;

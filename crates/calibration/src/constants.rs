@@ -4,7 +4,7 @@ use windtunnel_base::Picos;
 use windtunnel_graph::CollectiveKind::*;
 use windtunnel_machine::{Fabric, Machine, Protocol, ProtocolCosts};
 
-use crate::Measurement;
+use crate::{FittedConstant, Measurement};
 
 /// Larger buffers say too little about latencies, and about protocols for small messages.
 pub const SMALL_BYTES: u64 = 4 << 20;
@@ -33,12 +33,17 @@ const PULL: f64 = 0.001;
 const PULL_OF_EFFICIENCY: f64 = 0.08;
 
 impl Constant {
-    fn new(key: String, unit: Unit, start: f64) -> Self {
+    pub fn new(key: String, unit: Unit, start: f64) -> Self {
         Self { key, unit, start, pull: PULL }
     }
 
+    /// At e^`log` times its start.
+    pub fn moved(&self, log: f64) -> FittedConstant {
+        FittedConstant { key: self.key.clone(), value: self.show(self.start * log.exp()) }
+    }
+
     /// The value to three digits, as a machine file has it.
-    pub fn show(&self, value: f64) -> String {
+    fn show(&self, value: f64) -> String {
         let rounded = |value: f64| format!("{value:.2e}").parse::<f64>().unwrap_or(value);
         match self.unit {
             Unit::Seconds => format!("{} us", rounded(value * 1e6)),

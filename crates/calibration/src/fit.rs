@@ -1,24 +1,17 @@
 //! Searches for the constants with the least mean absolute error.
 
-use windtunnel_base::{Diagnostic, Result, mix};
+use windtunnel_base::{Result, mix};
 use windtunnel_collective::{Candidates, Preferences, Selector, Site};
 use windtunnel_graph::CollectiveKind;
 use windtunnel_machine::{Cluster, Machine, load};
 
-use crate::Measurement;
 use crate::constants::{self, Constant, SMALL_BYTES, Unit};
+use crate::{FittedConstant, Measurement};
 
 const TRIALS_FOR_A_CONSTANT: usize = 250;
 /// A search may settle with two protocols in each other's roles, so the best of several is taken.
 const SEARCHES: u64 = 8;
 const CLEAR_GAIN: f64 = 0.25;
-const MAX_MEASUREMENTS: usize = 20_000;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FittedConstant {
-    pub key: String,
-    pub value: String,
-}
 
 pub struct Fit {
     pub machine: Machine,
@@ -116,16 +109,11 @@ pub fn fit(
     measurements: &[Measurement],
     progress: &mut dyn FnMut(f64) -> bool,
 ) -> Result<Option<Fit>> {
-    if !(1..=MAX_MEASUREMENTS).contains(&measurements.len()) {
-        return Err(Diagnostic::new(format!(
-            "a fit takes 1 to {MAX_MEASUREMENTS} measurements, not {}",
-            measurements.len()
-        )));
-    }
     let original = load(name, settings)?;
-    let mut fitted = vec![FittedConstant { key: "library.selection".into(), value: "nccl".into() }];
+    let selection = FittedConstant { key: "library.selection".into(), value: "nccl".into() };
+    let mut fitted = Vec::from_iter((!measurements.is_empty()).then_some(selection));
     let with = |constants: &[FittedConstant]| {
-        let more = constants.iter().map(|constant| format!("{}={}", constant.key, constant.value));
+        let more = constants.iter().map(FittedConstant::setting);
         load(name, &settings.iter().cloned().chain(more).collect::<Vec<_>>())
     };
     let mut unfitted_latencies = Vec::new();
@@ -142,11 +130,8 @@ pub fn fit(
         unfitted_latencies
             .extend(rows.iter().all(|row| row.bytes > SMALL_BYTES).then(|| original.fabrics[level].name.clone()));
         let moved = |logs: &[f64]| {
-            let value = |(constant, log): (&Constant, &f64)| FittedConstant {
-                key: constant.key.clone(),
-                value: constant.show(constant.start * log.exp()),
-            };
-            fitted.iter().cloned().chain(constants.iter().zip(logs).map(value)).collect::<Vec<_>>()
+            let more = constants.iter().zip(logs).map(|(constant, log)| constant.moved(*log));
+            fitted.iter().cloned().chain(more).collect::<Vec<_>>()
         };
         // The clusters are built anew, so that they know of the protocols that the fit adds.
         let setups = Setup::all(&with(&moved(&vec![0.0; constants.len()]))?, measurements)?;
@@ -168,7 +153,13 @@ pub fn fit(
     }
     let machine = with(&fitted)?;
     let (errors_before, errors) = (errors_in_order(&original, measurements)?, errors_in_order(&machine, measurements)?);
-    Ok(Some(Fit { machine, constants: fitted.split_off(1), errors_before, errors, unfitted_latencies }))
+    Ok(Some(Fit {
+        machine,
+        constants: fitted.into_iter().skip(1).collect(),
+        errors_before,
+        errors,
+        unfitted_latencies,
+    }))
 }
 
 /// Where the search starts. On links far slower than the machine's, lowering one efficiency only makes

@@ -1,16 +1,32 @@
-//! Fits the constants of a machine's communication library to measured collectives.
+//! Fits a machine's device to timed kernels, and its communication library to timed collectives.
 //!
 //! This crate never simulates: it asks the library's own estimate, which is exact on an idle machine.
 
 mod constants;
+pub mod device;
 mod fit;
+pub mod kernels;
+mod least_error;
 mod nccl_tests;
 mod table;
 
-pub use fit::{Fit, FittedConstant, fit};
+pub use fit::{Fit, fit};
+pub use kernels::TimedKernel;
 use windtunnel_base::table::Table;
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::CollectiveKind;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FittedConstant {
+    pub key: String,
+    pub value: String,
+}
+
+impl FittedConstant {
+    pub fn setting(&self) -> String {
+        format!("{}={}", self.key, self.value)
+    }
+}
 
 /// One timed collective.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +56,7 @@ pub fn read(file: &str, text: &str, machine: &str, hints: Hints) -> Result<Vec<M
         None => nccl_tests::read(file, text, hints)?,
     };
     if measurements.is_empty() {
-        let help = "give the output of nccl-tests, or a table with the columns collective,bytes,devices,measured_s";
+        let help = "give the output of nccl-tests, or a table with the columns collective,bytes,devices,measured_s or m,n,k,measured_s";
         return Err(Diagnostic::new(format!("it has no measurement for `{machine}`")).in_file(file).with_help(help));
     }
     Ok(measurements)

@@ -1,13 +1,20 @@
 //! One operation on one device to a duration. This crate never knows networks.
 
+mod attention;
+mod chip;
 mod roofline;
+mod tiling;
 
+pub use chip::ChipModel;
 pub use roofline::{Roofline, peak_rate};
-use windtunnel_graph::Work;
+use windtunnel_base::{Diagnostic, IdVec, Result};
+use windtunnel_graph::{ExpectedRuns, Graph, OpKind, Work, WorkId};
+use windtunnel_machine::Device;
 
 /// A kernel's seconds on an otherwise idle device, by what limits it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
+    /// Its launch, and whatever else neither more cores nor more bandwidth would shorten.
     pub launch: f64,
     pub arithmetic: f64,
     pub memory: f64,
@@ -19,14 +26,69 @@ impl Cost {
     pub fn seconds(&self, cores: f64, memory: f64) -> f64 {
         if cores == 0.0 { f64::INFINITY } else { self.launch + (self.arithmetic / cores).max(self.memory / memory) }
     }
+
+    pub fn alone(&self) -> f64 {
+        self.seconds(1.0, 1.0)
+    }
 }
 
 /// Prices work on one kind of device.
 ///
-/// The same work always has the same cost, more work never costs less, and a duration that the
+/// The same work always has the same cost, no work beats the peak rates, and a duration that the
 /// work states is taken as it is.
 pub trait ComputeModel {
     fn kernel(&self, work: &Work) -> Cost;
     /// A transfer by the copy engine.
     fn copy(&self, work: &Work) -> Cost;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Choice {
+    /// The chip model if the device has `cores`.
+    #[default]
+    Auto,
+    Chip,
+    Roofline,
+}
+
+pub const MODELS: [(&str, Choice); 3] =
+    [("auto", Choice::Auto), ("chip", Choice::Chip), ("roofline", Choice::Roofline)];
+
+/// Each work of a graph as a kernel and as a copy.
+pub struct Prices {
+    pub kernels: IdVec<WorkId, Cost>,
+    pub copies: IdVec<WorkId, Cost>,
+}
+
+impl Prices {
+    pub fn of(graph: &Graph, device: &Device, choice: Choice) -> Result<Self> {
+        match (choice, ChipModel::new(device)) {
+            (Choice::Chip, None) => {
+                let error = Diagnostic::new("the chip model needs to know the device's cores");
+                Err(error.with_help("add `cores` to [device], as in --set device.cores=132"))
+            }
+            (Choice::Roofline, _) | (_, None) => Ok(Self::by(&Roofline(device), graph)),
+            (_, Some(chip)) => Ok(Self::by(&chip.after(matrix_seconds(graph, device)), graph)),
+        }
+    }
+
+    fn by(model: &dyn ComputeModel, graph: &Graph) -> Self {
+        let works = || graph.works.iter().map(|(_, work)| work);
+        Self {
+            kernels: works().map(|work| model.kernel(work)).collect(),
+            copies: works().map(|work| model.copy(work)).collect(),
+        }
+    }
+}
+
+/// For how long the busiest device multiplies matrices, which is what draws its power.
+fn matrix_seconds(graph: &Graph, device: &Device) -> f64 {
+    let of_program = |program| {
+        let of_op = |(op, runs): (_, f64)| match graph.ops[op].kind {
+            OpKind::Compute(work) => runs * Roofline(device).matrix_seconds(&graph.works[work]),
+            _ => 0.0,
+        };
+        ExpectedRuns::of(graph, program).0.into_iter().map(of_op).sum::<f64>()
+    };
+    graph.programs.ids().map(of_program).fold(0.0, f64::max)
 }

@@ -30,6 +30,13 @@ pub fn peak_rate(device: &Device, number: NumberType) -> (f64, bool) {
     }
 }
 
+impl Roofline<'_> {
+    /// At the peak rates.
+    pub fn matrix_seconds(&self, work: &Work) -> f64 {
+        work.matmuls.iter().map(|matmul| matmul.flops as f64 / peak_rate(self.0, matmul.number).0).sum()
+    }
+}
+
 impl ComputeModel for Roofline<'_> {
     fn kernel(&self, work: &Work) -> Cost {
         let device = self.0;
@@ -37,7 +44,7 @@ impl ComputeModel for Roofline<'_> {
             return Cost { arithmetic: duration.seconds(), ..Cost::default() };
         }
         let at_peak = |number, flops: u64| flops as f64 / peak_rate(device, number).0;
-        let matrix: f64 = work.matmuls.iter().map(|matmul| at_peak(matmul.number, matmul.flops)).sum();
+        let matrix = self.matrix_seconds(work);
         let vector = work.vector_flops.iter();
         let arithmetic = match device.vector_flops {
             // Separate units work side by side.
@@ -46,7 +53,7 @@ impl ComputeModel for Roofline<'_> {
         };
         Cost {
             launch: device.launch_overhead.seconds(),
-            arithmetic: arithmetic / device.compute_efficiency,
+            arithmetic: arithmetic / device.compute_efficiency / work.efficiency(),
             ..self.copy(work)
         }
     }
@@ -76,6 +83,7 @@ mod tests {
             compute_efficiency: 0.5,
             memory_efficiency: 0.5,
             launch_overhead: Picos::from_seconds(0.25),
+            chip: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use windtunnel_base::{Calendar, IdVec, Picos};
-use windtunnel_compute::{ComputeModel, Cost, Roofline};
+use windtunnel_compute::Cost;
 use windtunnel_graph::{Graph, OpId, OpKind, WorkId};
 use windtunnel_machine::Machine;
 use windtunnel_runtime::{Action, Cast, ClassId, Snapshot, TaskId};
@@ -56,9 +56,13 @@ struct Device {
     units: [Unit; 2],
     /// Communication that is moving data, by its place in the program.
     exchanges: BTreeMap<u64, Exchange>,
+    /// Communication that it has arrived at, and that has not finished.
+    arrivals: BTreeMap<u64, OpId>,
     memory_load: u64,
     /// What its time is put down to since `since`; `None` while it is idle.
     charge: Option<(Account, OpId)>,
+    /// The communication whose partners it waits for, while it is idle.
+    awaited: Option<OpId>,
     since: Picos,
     is_dirty: bool,
 }
@@ -69,22 +73,21 @@ pub struct Devices<'a> {
     core_share: f64,
     max_memory_load: f64,
     /// By unit, then by work.
-    costs: [IdVec<WorkId, Cost>; 2],
+    costs: [&'a IdVec<WorkId, Cost>; 2],
     devices: IdVec<ClassId, Device>,
     dirty: Vec<ClassId>,
     timers: Calendar<Timer>,
 }
 
 impl<'a> Devices<'a> {
-    pub fn new(graph: &'a Graph, machine: &Machine, cast: &'a Cast) -> Self {
-        let model = Roofline(&machine.device);
-        let works = || graph.works.iter().map(|(_, work)| work);
+    pub fn new(graph: &'a Graph, machine: &Machine, plan: &'a RunPlan) -> Self {
+        let cast = &plan.cast;
         Self {
             graph,
             cast,
             core_share: if graph.recorded { 0.0 } else { machine.library.core_share },
             max_memory_load: if graph.recorded { 0.0 } else { MAX_MEMORY_LOAD },
-            costs: [works().map(|work| model.kernel(work)).collect(), works().map(|work| model.copy(work)).collect()],
+            costs: [&plan.prices.kernels, &plan.prices.copies],
             devices: IdVec::filled(Device::default(), cast.classes.len()),
             dirty: Vec::new(),
             timers: Calendar::default(),
@@ -109,11 +112,13 @@ impl<'a> Devices<'a> {
             Action::Inactive { class, op, order, finished } => {
                 self.end_exchange(now, class, order, ledger);
                 if let Some(plan) = finished {
+                    self.devices[class].arrivals.remove(&order);
                     ledger.add(Account::Runs(op), 1, self.cast.classes[class].size);
                     ledger.add(Account::Finishes(plan), 1, 1);
                 }
             }
-            Action::Whole { .. } | Action::Transfer { .. } | Action::Arrived { .. } => {}
+            Action::Arrived { class, op, order } => _ = self.touch(class).arrivals.insert(order, op),
+            Action::Whole { .. } | Action::Transfer { .. } => {}
         }
     }
 
@@ -178,6 +183,7 @@ impl<'a> Devices<'a> {
             let exchanging =
                 device.exchanges.first_key_value().map(|(_, oldest)| (Account::ExposedCommunication, oldest.op));
             device.charge = working.map(|running| (Account::Compute, running.op)).or(exchanging);
+            device.awaited = device.arrivals.values().next().copied();
         }
     }
 
@@ -288,6 +294,8 @@ impl Device {
         if let Some((account, op)) = self.charge {
             ledger.add(account, elapsed.0, size);
             ledger.add(Account::Charged(op), elapsed.0, size);
+        } else if let Some(op) = self.awaited {
+            ledger.add(Account::Awaited(op), elapsed.0, size);
         }
     }
 }

@@ -152,7 +152,7 @@ impl<'a> Driven<'a> {
         Self {
             setup,
             runtime: Runtime::new(graph, &plan.wiring, &plan.cast, setup.seed),
-            devices: Devices::new(graph, machine, &plan.cast),
+            devices: Devices::new(graph, machine, plan),
             ledger: Ledger::new(graph.ops.len(), plan.courses.len()),
             now: Picos::ZERO,
             issued: 0,

@@ -18,6 +18,8 @@ pub enum Account {
     Busy(OpId),
     /// The part of `Compute` or `ExposedCommunication` that is put down to it.
     Charged(OpId),
+    /// Idle time in which it waited for its partners.
+    Awaited(OpId),
     /// Members that finished a call, summed over the representatives of its seats.
     Finishes(PlanId),
 }
@@ -42,10 +44,10 @@ pub struct Mark(usize);
 
 impl Ledger {
     pub fn new(ops: usize, plans: usize) -> Self {
-        let size = 3 + 3 * ops + plans;
+        let size = 3 + 4 * ops + plans;
         Self {
             sums: vec![0; size],
-            first_plan: 3 + 3 * ops,
+            first_plan: 3 + 4 * ops,
             journal: Vec::new(),
             is_journaled: vec![true; size],
             latest_mark: None,
@@ -58,9 +60,10 @@ impl Ledger {
             Account::Compute => 0,
             Account::ExposedCommunication => 1,
             Account::Steps => 2,
-            Account::Runs(op) => 3 + 3 * op.index(),
-            Account::Busy(op) => 4 + 3 * op.index(),
-            Account::Charged(op) => 5 + 3 * op.index(),
+            Account::Runs(op) => 3 + 4 * op.index(),
+            Account::Busy(op) => 4 + 4 * op.index(),
+            Account::Charged(op) => 5 + 4 * op.index(),
+            Account::Awaited(op) => 6 + 4 * op.index(),
             Account::Finishes(plan) => self.first_plan + plan.index(),
         }
     }

@@ -22,6 +22,7 @@ pub use spell_out::spell_out;
 pub use traffic::{Flow, TrafficOutcome, simulate_traffic};
 use windtunnel_base::{Diagnostic, Picos};
 use windtunnel_collective::Preferences;
+use windtunnel_compute::Choice;
 use windtunnel_graph::Graph;
 use windtunnel_machine::Machine;
 use windtunnel_network::Model;
@@ -41,6 +42,7 @@ pub enum Lowering {
 #[derive(Clone)]
 pub struct Settings {
     pub network: &'static Model,
+    pub compute: Choice,
     pub lowering: Lowering,
     pub preferences: Preferences,
     pub placement: Placement,
@@ -56,6 +58,7 @@ impl Default for Settings {
         let (preferences, placement) = (Preferences::default(), Placement::Auto);
         Self {
             network: &windtunnel_network::FLOW,
+            compute: Choice::Auto,
             lowering: Lowering::Phases,
             preferences,
             placement,

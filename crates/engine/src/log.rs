@@ -41,7 +41,7 @@ impl<'a> Recorder<'a> {
     pub fn hear(&mut self, now: Picos, action: Action) {
         match action {
             Action::Local { task, class, op, .. } => _ = self.tasks.insert(task, (class, op, now)),
-            Action::Arrived { class, order } => _ = self.exchanges.insert((class, order), (now, None)),
+            Action::Arrived { class, order, .. } => _ = self.exchanges.insert((class, order), (now, None)),
             Action::Active { class, order, .. } => {
                 self.exchanges.entry((class, order)).and_modify(|times| times.1 = times.1.or(Some(now)));
             }

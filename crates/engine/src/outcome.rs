@@ -16,6 +16,8 @@ pub struct OpTimes {
     pub busy_s: f64,
     /// Its part of the compute or the exposed communication in the breakdown.
     pub charged_s: f64,
+    /// Its part of the idle time: waiting for its partners.
+    pub awaited_s: f64,
 }
 
 /// How calls of one kind, size and group size were carried out.
@@ -84,6 +86,7 @@ impl Outcome {
             runs: mean(Account::Runs(op)),
             busy_s: seconds(Account::Busy(op)),
             charged_s: seconds(Account::Charged(op)),
+            awaited_s: seconds(Account::Awaited(op)),
         };
         let (mut methods, mut bytes_sent, mut fabric_bytes) = (Vec::new(), 0u128, vec![0u128; machine.fabrics.len()]);
         let mut known = rustc_hash::FxHashSet::default();

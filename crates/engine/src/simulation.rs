@@ -76,7 +76,7 @@ impl<'a> Simulation<'a> {
             plan,
             now: Picos::ZERO,
             runtime: Runtime::new(graph, &plan.wiring, &plan.cast, settings.seed),
-            devices: Devices::new(graph, machine, &plan.cast),
+            devices: Devices::new(graph, machine, plan),
             network: (settings.network.build)(&plan.paths),
             passages: Slab::default(),
             ledger: Ledger::new(graph.ops.len(), plan.courses.len()),

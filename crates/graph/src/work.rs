@@ -65,6 +65,10 @@ pub struct Matmul {
 }
 
 impl Matmul {
+    /// Its FLOPs saturate.
+    pub fn dense(number: NumberType, batch: u64, [m, n, k]: [u64; 3]) -> Self {
+        Self { number, batch, m, n, k, flops: [batch, m, n, k].into_iter().fold(2, u64::saturating_mul) }
+    }
     /// 2·batch·m·n·k, or `None` if that overflows.
     pub fn dense_flops(&self) -> Option<u64> {
         [self.batch, self.m, self.n, self.k].into_iter().try_fold(2, u64::checked_mul)
@@ -85,9 +89,48 @@ pub struct Work {
     pub on_chip_bytes: u64,
     /// A measured or given duration, which replaces the compute model's.
     pub duration: Option<windtunnel_base::Picos>,
+    pub pattern: Pattern,
+    /// Rows that it gathers from, or scatters to, unrelated addresses.
+    pub rows: u64,
+    /// Whether two of every four elements of its products' second operands are zero.
+    pub sparse: bool,
+    /// Whether it was written for any GPU, and so uses no asynchronous copies and no clusters.
+    pub portable: bool,
+    /// Thousandths of the best kernel's arithmetic rate that it reaches; all if absent.
+    pub permille: Option<u16>,
+}
+
+/// How the products of a kernel hang together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Pattern {
+    /// One after another.
+    #[default]
+    Plain,
+    /// Fused attention, whose first product gives the scores.
+    Attention,
+    AttentionBackward,
+}
+
+impl Pattern {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Attention, Self::AttentionBackward];
+
+    pub fn name(self) -> &'static str {
+        ["plain", "attention", "attention-backward"][self as usize]
+    }
 }
 
 impl Work {
+    /// One product that reads its operands and writes its result once. A result has at least 16 bits.
+    pub fn of_product(product: Matmul) -> Self {
+        let [batch, m, n, k, bits] =
+            [product.batch, product.m, product.n, product.k, product.number.bits().into()].map(|size| size as f64);
+        let bytes = (batch * (k * (m + n) * bits + m * n * bits.max(16.0)) / 8.0) as u64;
+        Self { matmuls: vec![product], bytes, ..Self::default() }
+    }
+
+    pub fn efficiency(&self) -> f64 {
+        self.permille.map_or(1.0, |permille| f64::from(permille) / 1e3)
+    }
     pub fn matmul_flops(&self) -> f64 {
         self.matmuls.iter().fold(0.0, |sum, matmul| sum + matmul.flops as f64)
     }

@@ -35,6 +35,28 @@ pub struct Device {
     pub compute_efficiency: f64,
     pub memory_efficiency: f64,
     pub launch_overhead: Picos,
+    /// Absent if the file does not give `cores`.
+    pub chip: Option<Chip>,
+}
+
+/// What the chip model knows beyond the peak rates. `docs/machines.md` explains each key.
+#[derive(Clone, Debug)]
+pub struct Chip {
+    pub cores: u32,
+    pub matrix_unit: u32,
+    pub fine_tiles: bool,
+    pub core_memory: u64,
+    pub core_bandwidth: f64,
+    pub cache: u64,
+    pub async_copy: bool,
+    pub cluster: u32,
+    pub sparse_speedup: f64,
+    pub tile_overhead: Picos,
+    pub attention_efficiency: f64,
+    pub row_overhead: Picos,
+    pub launch_interval: Picos,
+    pub sustained_clock: f64,
+    pub burst_time: Picos,
 }
 
 /// The communication library.

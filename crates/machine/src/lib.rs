@@ -13,8 +13,9 @@ mod survey;
 mod topology;
 
 pub use cluster::{Cluster, Link, Route};
-pub use description::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
+pub use description::{Chip, Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
 pub use fabric::GridView;
-pub use file::{Resolved, load};
+pub use file::load;
 pub use presets::{PRESETS, Preset};
 pub use survey::Survey;
+pub use windtunnel_base::keys::Resolved;

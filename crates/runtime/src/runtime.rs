@@ -34,7 +34,7 @@ pub enum Action {
     /// if it waited for nothing but its sender. Report it with [`Runtime::finish_transfer`].
     Transfer { id: TransferId, plan: PlanId, edge: EdgeId, follows: Option<TransferId>, opens: bool },
     /// For the client's books: communication has nothing left to wait for but its partners.
-    Arrived { class: ClassId, order: u64 },
+    Arrived { class: ClassId, op: OpId, order: u64 },
     /// For the client's books: data of this operation is moving from now on.
     Active { class: ClassId, op: OpId, order: u64, plan: PlanId },
     /// For the client's books: it has stopped, for now or because the operation has `finished` this plan.
@@ -241,7 +241,7 @@ impl<'a> Runtime<'a> {
         let Task { class, op, order, seat, .. } = self.tasks[task];
         match (&self.graph.ops[op].kind, seat) {
             (_, Some((meeting, seat))) => {
-                self.actions.push(Action::Arrived { class, order });
+                self.actions.push(Action::Arrived { class, op, order });
                 self.arrive(meeting, seat);
             }
             (OpKind::Wait | OpKind::Loop { .. } | OpKind::Branch(_) | OpKind::Call(_), _) => self.finished.push(task),

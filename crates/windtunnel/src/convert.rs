@@ -4,7 +4,7 @@ use std::path::Path;
 
 use windtunnel_base::files::{write_atomically, write_folder_atomically};
 use windtunnel_base::{Diagnostic, Picos, Result};
-use windtunnel_compute::{ComputeModel, Roofline};
+use windtunnel_compute::Prices;
 use windtunnel_engine::{Lowering, Settings, spell_out};
 use windtunnel_formats::{Files, chakra, goal, graphviz, paragraph};
 use windtunnel_graph::ranks::{Assembler, Call, without_waits};
@@ -94,7 +94,8 @@ pub fn convert(
     let content = match machine.filter(|_| is_spelled_out) {
         Some(machine) => {
             if !is_own {
-                time_kernels(&mut graph, &machine.description.device);
+                let prices = Prices::of(&graph, &machine.description.device, options.settings.compute);
+                time_kernels(&mut graph, &prices.map_err(Error::input)?);
                 warnings.extend(Warning::of_machine(&machine.description));
             }
             warnings.extend(losses(&graph, format).into_iter().map(|message| Warning::new(LOSS, message)));
@@ -128,14 +129,14 @@ fn losses(graph: &Graph, format: Format) -> Vec<&'static str> {
     losses.into_iter().filter_map(|(applies, message)| applies.then_some(message)).collect()
 }
 
-fn time_kernels(graph: &mut Graph, device: &windtunnel_machine::Device) {
+fn time_kernels(graph: &mut Graph, prices: &Prices) {
     for op in graph.ops.ids() {
         let cost = match graph.ops[op].kind {
-            OpKind::Compute(work) => Roofline(device).kernel(&graph.works[work]),
-            OpKind::Copy(work) => Roofline(device).copy(&graph.works[work]),
+            OpKind::Compute(work) => prices.kernels[work],
+            OpKind::Copy(work) => prices.copies[work],
             _ => continue,
         };
-        set_duration(graph, op, Picos::from_seconds(cost.seconds(1.0, 1.0)));
+        set_duration(graph, op, Picos::from_seconds(cost.alone()));
     }
 }
 

@@ -24,8 +24,9 @@ pub struct RunFlags {
 
 impl RunFlags {
     pub fn load(&self) -> Result<(Workload, Machine, Options), Error> {
-        let (machine, options) = (self.machine.load()?, self.models.options()?);
-        Ok((self.workload.load(Some(&machine))?, machine, options))
+        let (of_workload, of_machine) = split_settings(&self.machine.set);
+        let (machine, options) = (load_machine(&self.machine.machine, &of_machine)?, self.models.options()?);
+        Ok((self.workload.load(Some(&machine), &of_workload)?, machine, options))
     }
 }
 
@@ -37,6 +38,9 @@ pub struct ModelFlags {
     algorithm: Vec<String>,
     #[command(flatten)]
     pub simulation: SimulationFlags,
+    /// `chip` lays tiles over cores; `roofline` counts only FLOPs and bytes; `auto` is `chip` if the device has cores
+    #[arg(long, value_name = "MODEL", default_value = "auto", help_heading = "Simulation")]
+    compute: String,
     /// Measured kernel times: XLA's per-operation CSV, or the columns name,time_s or m,n,k,time_s
     #[arg(long, value_name = "FILE", help_heading = "Kernel times from outside")]
     compute_table: Option<PathBuf>,
@@ -55,7 +59,7 @@ impl ModelFlags {
     pub fn options(&self) -> Result<Options, Error> {
         let options =
             self.algorithm.iter().try_fold(self.simulation.options()?, |options, choice| options.algorithm(choice))?;
-        let options = self.compute_table.iter().fold(options, Options::compute_table);
+        let options = self.compute_table.iter().fold(options.compute(&self.compute)?, Options::compute_table);
         let options = self.compute_cache.iter().fold(options, Options::compute_cache);
         let options = self.compute_timeout.into_iter().fold(options, Options::compute_timeout);
         self.compute_program.iter().try_fold(options, |options, command| options.compute_program(command))
@@ -64,9 +68,9 @@ impl ModelFlags {
 
 #[derive(Args)]
 pub struct WorkloadFlags {
-    /// HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL or Windtunnel graph, or a folder of them
+    /// A model's TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL or Windtunnel graph, or a folder of them
     workload: PathBuf,
-    /// Stretch a purely data-parallel program to N devices, or state the count for a dump that has none
+    /// Stretch a data-parallel program or a model to N devices, or state the count for a dump that has none
     #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
     devices: Option<u32>,
     /// The trip count of one loop, or of all whose count is unknown. Repeatable
@@ -87,8 +91,9 @@ pub struct WorkloadFlags {
 }
 
 impl WorkloadFlags {
-    pub fn load(&self, machine: Option<&Machine>) -> Result<Workload, Error> {
-        let options = self.devices.into_iter().fold(ReadOptions::default(), ReadOptions::devices);
+    pub fn load(&self, machine: Option<&Machine>, settings: &[String]) -> Result<Workload, Error> {
+        let options = settings.iter().fold(ReadOptions::default(), |options, setting| options.set(setting));
+        let options = self.devices.into_iter().fold(options, ReadOptions::devices);
         let options =
             self.groups.iter().fold(machine.into_iter().fold(options, ReadOptions::machine), ReadOptions::groups);
         let options = self.dimensions.iter().fold(options, |options, shape| options.dimensions(&shape.0));
@@ -107,9 +112,15 @@ pub struct MachineFlags {
     /// A preset or a machine file; `windtunnel machines` lists the presets
     #[arg(long, value_name = "PRESET|FILE")]
     machine: String,
-    /// Change a key of the machine, such as fabric.scale_out.bandwidth=100Gb/s. Repeatable
+    /// Change a key of the machine or of a model workload, such as fabric.scale_out.bandwidth=100Gb/s or
+    /// parallel.tensor=8. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+}
+
+/// Those of a model workload, and those of the machine.
+pub fn split_settings(settings: &[String]) -> (Vec<String>, Vec<String>) {
+    settings.iter().cloned().partition(|setting| windtunnel_models::is_own_setting(setting))
 }
 
 pub fn load_machine(name: &str, settings: &[String]) -> Result<Machine, Error> {

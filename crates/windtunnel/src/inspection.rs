@@ -4,7 +4,7 @@ use serde::Serialize;
 use windtunnel_graph::{Caveat, Graph, OpKind, Totals, peak_memory};
 
 use crate::machine::serialize_count;
-use crate::{Warning, Workload};
+use crate::{Model, Warning, Workload};
 
 /// What a workload holds. Sums are for the device with the most FLOPs, with loops multiplied out and
 /// branches at their mean.
@@ -40,6 +40,9 @@ pub struct Inspection {
     pub loops: Vec<LoopCount>,
     /// Opcodes and kernels whose cost is not known.
     pub unknown_ops: Vec<String>,
+    /// For a model workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Model>,
     /// What had to be guessed.
     pub warnings: Vec<Warning>,
 }
@@ -105,6 +108,7 @@ impl Inspection {
             peak_memory_bytes: peak_of_all_devices(graph),
             collectives,
             loops: loops.collect(),
+            model: workload.facts.as_ref().map(Model::of),
             unknown_ops: unknown.map(|caveat| caveat.subject.clone()).collect(),
             warnings: graph.caveats.values().map(|caveat| Warning::of_caveat(graph, caveat)).collect(),
         }

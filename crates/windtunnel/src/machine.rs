@@ -104,7 +104,7 @@ impl Serialize for Machine {
     }
 }
 
-fn to_json(value: &Resolved) -> serde_json::Value {
+pub(crate) fn to_json(value: &Resolved) -> serde_json::Value {
     match value {
         Resolved::Text(text) => text.as_str().into(),
         Resolved::Flag(flag) => (*flag).into(),

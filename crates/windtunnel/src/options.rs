@@ -64,6 +64,12 @@ impl Options {
         Ok(self)
     }
 
+    /// `chip`, `roofline`, or `auto`, the default, which is `chip` if the device has `cores`.
+    pub fn compute(mut self, name: &str) -> Result<Self, Error> {
+        self.settings.compute = choose("compute model", name, windtunnel_compute::MODELS.into_iter())?;
+        Ok(self)
+    }
+
     /// `phases`, the default, or `messages`.
     pub fn lowering(mut self, name: &str) -> Result<Self, Error> {
         self.settings.lowering =
@@ -167,6 +173,13 @@ impl Options {
     pub fn on_progress(mut self, callback: impl Fn(&Progress) -> bool + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(callback));
         self
+    }
+
+    /// For running a part of a workload again, in which a table may find no kernel.
+    pub(crate) fn for_a_part(&self) -> Self {
+        let mut options = self.clone().log(false);
+        options.models.may_miss = true;
+        options
     }
 
     pub(crate) fn observer(&self) -> impl Observer + '_ {

@@ -9,10 +9,11 @@ use windtunnel_compute::peak_rate;
 use windtunnel_engine::{Lowering, OpTimes, Outcome};
 use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
 use windtunnel_machine::Device;
+use windtunnel_models::{Facts, HOST_SOURCE, Purpose};
 
 use crate::inspection::peak_of_all_devices;
 use crate::machine::serialize_count;
-use crate::{Error, Machine, Options, Warning, Workload};
+use crate::{Error, Machine, Model, Options, Throughput, Warning, Workload};
 
 /// The most operations, and collectives, that a result lists.
 pub(crate) const LISTED: usize = 100;
@@ -34,6 +35,8 @@ pub struct Run {
     pub placement: String,
     /// From the start until the last device has finished.
     pub time_s: f64,
+    /// Where nine in ten real runs are expected to lie, by how well such predictions have done.
+    pub time_range_s: [f64; 2],
     /// Where that time went.
     pub breakdown: Breakdown,
     /// FLOPs done by the mean device.
@@ -56,6 +59,12 @@ pub struct Run {
     pub operations: Vec<OperationTime>,
     /// The 100 costliest collectives, sends and receives, by their exposed time; likewise merged.
     pub collectives: Vec<CollectiveTime>,
+    /// For a model workload: its size, memory and configuration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Model>,
+    /// For a model workload: tokens a second, MFU and the like.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throughput: Option<Throughput>,
     /// What the prediction rests on.
     pub warnings: Vec<Warning>,
     /// What it took to compute.
@@ -157,7 +166,17 @@ fn deserialize_pairs<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<
 /// Predicts how long `workload` takes on `machine`.
 pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<Run, Error> {
     let (graph, outcome) = simulate(workload, machine, options)?;
-    Ok(report(&graph, workload.picked.clone(), &machine.description, options, outcome))
+    let mut run =
+        report(&graph, workload.picked.clone(), workload.facts.as_ref(), &machine.description, options, outcome);
+    if let (Some(Facts { purpose: Purpose::Inference { output_length, prefill }, .. }), Some(own)) =
+        (&workload.facts, &mut run.throughput)
+    {
+        let prefill = Workload { graph: (**prefill).clone(), picked: None, facts: None };
+        let first_s = simulate(&prefill, machine, &options.for_a_part())?.1.time.seconds();
+        own.time_to_first_token_s = Some(first_s);
+        own.time_per_token_s = (*output_length > 1).then(|| (run.time_s - first_s) / f64::from(output_length - 1));
+    }
+    Ok(run)
 }
 
 /// The graph as it ran, with any kernel times from outside, and what came of it.
@@ -174,6 +193,7 @@ pub(crate) fn simulate<'a>(
 pub(crate) fn report(
     graph: &Graph,
     picked: Option<String>,
+    facts: Option<&Facts>,
     machine: &windtunnel_machine::Machine,
     options: &Options,
     outcome: Outcome,
@@ -191,7 +211,8 @@ pub(crate) fn report(
     warnings.extend(arithmetic.missing_rates(&machine.device));
     warnings.extend(Warning::of_machine(machine).into_iter().chain(Warning::of_network(options.settings.network)));
     warnings.extend(setting_warnings(options, &outcome));
-    let (operations, collectives) = costliest(graph, &outcome);
+    let (mut operations, collectives) = costliest(graph, &outcome);
+    operations.retain(|own| facts.is_none() || own.source.as_deref() != Some(HOST_SOURCE));
     let (compute_s, exposed_communication_s) = (outcome.compute_s, outcome.exposed_communication_s);
     Run {
         file: graph.file.clone(),
@@ -199,6 +220,9 @@ pub(crate) fn report(
         machine: machine.name.clone(),
         devices: graph.devices,
         time_s,
+        time_range_s: crate::error_range::of(time_s, machine, facts.is_some_and(|facts| facts.is_validated)),
+        model: facts.map(Model::of),
+        throughput: facts.map(|facts| Throughput::of(facts, graph, &machine.device, &outcome)),
         breakdown: Breakdown { compute_s, exposed_communication_s, idle_s: outcome.idle_s },
         flops: arithmetic.total(),
         flop_utilization: if time_s > 0.0 {
@@ -331,6 +355,7 @@ fn costliest(graph: &Graph, outcome: &Outcome) -> (Vec<OperationTime>, Vec<Colle
             runs: sum.runs + times.runs,
             busy_s: sum.busy_s + times.busy_s,
             charged_s: sum.charged_s + times.charged_s,
+            awaited_s: sum.awaited_s + times.awaited_s,
         };
     }
     let (mut communicating, mut local): (Vec<_>, Vec<_>) =

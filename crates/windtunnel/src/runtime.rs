@@ -131,6 +131,7 @@ pub struct Runtime {
     routes: Vec<Route>,
     options: Options,
     picked: Option<String>,
+    facts: Option<windtunnel_models::Facts>,
     warnings: Vec<Warning>,
 }
 
@@ -186,6 +187,7 @@ impl Runtime {
             routes,
             options,
             picked: workload.picked.clone(),
+            facts: workload.facts.clone(),
             warnings,
         })
     }
@@ -276,7 +278,8 @@ impl Runtime {
     pub fn finish(&mut self) -> Result<Run, Error> {
         self.running.with_dependent_mut(|setup, driven| {
             let outcome = driven.outcome().map_err(Error::failure)?;
-            let mut run = report(&setup.graph, self.picked.clone(), &setup.machine, &self.options, outcome);
+            let mut run =
+                report(&setup.graph, self.picked.clone(), self.facts.as_ref(), &setup.machine, &self.options, outcome);
             run.warnings.extend(self.warnings.iter().cloned());
             Ok(run)
         })

@@ -130,7 +130,7 @@ pub fn validate(
     operations.sort_by(|a, b| miss(b).total_cmp(&miss(a)));
     operations.truncate(LISTED);
     categories.sort_by(|a, b| b.measured_s.total_cmp(&a.measured_s));
-    let mut warnings = report(&graph, None, &machine.description, options, outcome).warnings;
+    let mut warnings = report(&graph, None, None, &machine.description, options, outcome).warnings;
     let waiting = "The profile has one rank, so its collectives' times include waiting for the others.";
     if profile.includes_waiting {
         warnings.retain(|warning| warning.code != "one-rank");

@@ -9,6 +9,8 @@ use windtunnel_formats::source::{self, Format};
 use windtunnel_formats::{chakra, goal, hlo, paragraph, patterns, pytorch};
 use windtunnel_graph::{Graph, OpKind, stretch, text, verify};
 
+use windtunnel_models::Facts;
+
 use crate::{Error, Inspection, Machine};
 
 /// What the user knows that the file does not say.
@@ -19,10 +21,12 @@ pub struct ReadOptions {
     dimensions: Option<Vec<u32>>,
     dimensions_of_machine: Vec<u32>,
     machine_size: Option<u32>,
+    settings: Vec<String>,
 }
 
 impl ReadOptions {
-    /// Runs a purely data-parallel program on this many devices, or states the count for a dump that has none.
+    /// Runs a purely data-parallel program or a model workload on this many devices, or states the
+    /// count for a dump that has none.
     pub fn devices(mut self, devices: u32) -> Self {
         self.common.devices = Some(devices);
         self
@@ -48,6 +52,12 @@ impl ReadOptions {
         self
     }
 
+    /// Changes a key of a model workload, as in `parallel.tensor=8`.
+    pub fn set(mut self, setting: &str) -> Self {
+        self.settings.push(setting.into());
+        self
+    }
+
     /// Names Chakra's group file.
     pub fn groups(self, path: impl AsRef<Path>) -> Self {
         Self { group_file: Some(path.as_ref().into()), ..self }
@@ -65,6 +75,11 @@ impl ReadOptions {
         let ratios = sizes.scan(1, |inner, size| Some(size / std::mem::replace(inner, size)));
         let machine_size = machine.description.fabrics.last().and_then(|fabric| fabric.size);
         Self { dimensions_of_machine: ratios.collect(), machine_size, ..self }
+    }
+
+    fn refuse_settings(&self, name: &str) -> Result<()> {
+        let fault = |setting| Diagnostic::new(format!("it is no model workload, so it takes no --set {setting}"));
+        self.settings.first().map_or(Ok(()), |setting| Err(fault(setting).in_file(name)))
     }
 
     fn refuse_those_of_chakra(&self, name: &str) -> Result<()> {
@@ -97,19 +112,19 @@ pub struct Workload {
     pub(crate) graph: Graph,
     /// Why this file of a folder was read.
     pub(crate) picked: Option<String>,
+    pub(crate) facts: Option<Facts>,
 }
 
 impl Workload {
     /// Reads a file or a folder of HLO, StableHLO, Chakra or PyTorch traces, ParaGraph graphs, a GOAL
-    /// schedule or a Windtunnel graph. The content decides which.
+    /// schedule, a model workload or a Windtunnel graph. The content decides which.
     pub fn load(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
         load(path.as_ref(), options).map_err(Error::input)
     }
 
-    /// Reads HLO, StableHLO, GOAL or a Windtunnel graph from memory. `name` stands for the file in messages.
+    /// Reads HLO, StableHLO, GOAL, a model workload or a Windtunnel graph from memory. `name` stands for the file in messages.
     pub fn parse(name: &str, text: &str, options: &ReadOptions) -> Result<Self, Error> {
-        let graph = options.refuse_those_of_chakra(name).and_then(|()| read(name, text, &options.common));
-        graph.map(|graph| Self { graph, picked: None }).map_err(Error::input)
+        options.refuse_those_of_chakra(name).and_then(|()| read_any(name, text, options)).map_err(Error::input)
     }
 
     /// `steps` of `stencil-7`, `stencil-27`, `conjugate-gradient`, `fft` or `sweep`, on a `grid` of
@@ -140,14 +155,14 @@ fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
     if found.format != Format::Chakra {
         options.refuse_those_of_chakra(&name)?;
     }
-    let read_file = |path: &Path| read(&path.display().to_string(), &read_text(path, MAX_WORKLOAD_BYTES)?, common);
+    let read_file = |path: &Path| read_any(&path.display().to_string(), &read_text(path, MAX_WORKLOAD_BYTES)?, options);
     let mut picked =
         (!path.is_dir() && found.files.len() > 1).then(|| format!("all {} files of its set", found.files.len()));
     let mut graph = match found.format {
-        Format::Text => return Ok(Workload { graph: read_file(&found.files[0])?, picked }),
+        Format::Text => return read_file(&found.files[0]),
         Format::Dump => {
             let pick = hlo::pick_from_dump_folder(path)?;
-            return Ok(Workload { graph: read_file(&pick.path)?, picked: Some(pick.reason) });
+            return Ok(Workload { picked: Some(pick.reason), ..read_file(&pick.path)? });
         }
         Format::ParaGraph => paragraph::read(&name, &found.files)?,
         Format::PyTorch => pytorch::read(&name, &found.files)?,
@@ -161,9 +176,25 @@ fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
             chakra::read(&name, &found.files, &chakra::Options { group_file, dimensions, devices, machine_size })?
         }
     };
+    options.refuse_settings(&name)?;
     amend(&mut graph, common).map_err(|error| error.in_file(&name))?;
     common.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;
-    Ok(Workload { graph, picked })
+    Ok(Workload { graph, picked, facts: None })
+}
+
+fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload> {
+    let is_program = text::recognises(source) || goal::recognises(source) || hlo::recognises(source);
+    if is_program || !windtunnel_models::recognises(source) {
+        let graph = read(name, source, &options.common)?;
+        return options.refuse_settings(name).map(|()| Workload { graph, picked: None, facts: None });
+    } else if !(options.common.trip_counts.is_empty() && options.common.branch_probabilities.is_empty()) {
+        return Err(Diagnostic::new("a model workload takes no --trip-count or --branch")
+            .in_file(name)
+            .with_help("use --set"));
+    }
+    let (mut graph, facts) = windtunnel_models::read(name, source, &options.settings, options.common.devices)?;
+    amend(&mut graph, &options.common).map_err(|error| error.in_file(name))?;
+    Ok(Workload { graph, picked: None, facts: Some(facts) })
 }
 
 fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
@@ -177,8 +208,8 @@ fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
         hlo::read(name, source, options)?
     } else {
         let fault = if source.trim().is_empty() { "it is empty" } else { "it is no workload that Windtunnel reads" };
-        let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks` and a Windtunnel graph with \
-                    `windtunnel-graph`; Chakra, ParaGraph and PyTorch profiler files are read too";
+        let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks`, a model with `[model]` and a \
+                    Windtunnel graph with `windtunnel-graph`; Chakra, ParaGraph and PyTorch profiler files are read too";
         return Err(Diagnostic::new(fault).in_file(name).with_help(help));
     };
     options.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;

@@ -14,6 +14,7 @@ use symmetry::{Partition, classes_of_program};
 use windtunnel_base::units::show_count;
 use windtunnel_base::{IdVec, Picos, Result};
 use windtunnel_collective::{EdgeId, Selector, Stage};
+use windtunnel_compute::Prices;
 use windtunnel_graph::Graph;
 use windtunnel_machine::{Cluster, Machine, Protocol};
 use windtunnel_network::{PathId, Paths};
@@ -59,6 +60,7 @@ pub struct RunPlan {
     pub wiring: Wiring,
     pub cast: Cast,
     pub paths: Paths,
+    pub prices: Prices,
     pub courses: IdVec<PlanId, Course>,
     pub device_of_rank: Vec<u32>,
     pub placement: String,
@@ -70,7 +72,7 @@ impl RunPlan {
     pub fn new(graph: &Graph, machine: &Machine, settings: &Settings) -> Result<Self> {
         let cluster = Cluster::new(machine, settings.placement.devices_needed(graph.devices))?;
         let (device_of_rank, placement) = settings.placement.apply(graph, &cluster, settings.seed)?;
-        let wiring = Wiring::new(graph)?;
+        let (wiring, prices) = (Wiring::new(graph)?, Prices::of(graph, &machine.device, settings.compute)?);
         let mut selector = Selector::new(&cluster, &settings.preferences);
         let mut lowered: IdVec<CommunicatorId, Lowered> = IdVec::default();
         for (communicator, calls) in wiring.communicators.values().zip(wiring.calls().values()) {
@@ -88,7 +90,7 @@ impl RunPlan {
         let mut quotient = Quotient::new(&cluster, &partition);
         let courses = chart_courses(machine, &mut cast, &lowered, &mut quotient);
         let lost_symmetry = explain_lost_symmetry(graph, &wiring, &cast, settings);
-        Ok(Self { wiring, cast, paths: quotient.paths, courses, device_of_rank, placement, lost_symmetry })
+        Ok(Self { wiring, cast, paths: quotient.paths, prices, courses, device_of_rank, placement, lost_symmetry })
     }
 }
 

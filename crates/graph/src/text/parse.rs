@@ -5,7 +5,7 @@ use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
 use windtunnel_base::{Diagnostic, Id, MAX_DEVICES, Result, did_you_mean};
 
 use super::lines::{File, Statement, Statements, split, split_once, unquote};
-use super::values::{affine, boolean, list, matmul, number_type, plain, rank_range, small_count, typed_flops};
+use super::values::{affine, boolean, list, matmul, pattern, permille, plain, rank_range, small_count, typed_flops};
 use super::{HEADER, VERSION};
 use crate::*;
 
@@ -214,7 +214,7 @@ impl<'a> Parser<'a> {
                     if kind == CollectiveKind::Barrier { 0 } else { statement.required("bytes", parse_bytes)? };
                 let groups = statement.optional("groups", |name| look_up(&self.groups, "earlier `groups`", name))?;
                 let groups = groups.unwrap_or_else(|| self.graph.groups.intern(Groups::all(self.graph.devices)));
-                let number = statement.optional("type", number_type)?.unwrap_or(NumberType::F32);
+                let number = statement.optional("type", NumberType::parse)?.unwrap_or(NumberType::F32);
                 let loads =
                     statement.optional("loads", |text| Ok(self.graph.loads.intern(list(text, ',', small_count)?)))?;
                 OpKind::Collective { kind, groups, bytes, number, loads }
@@ -308,6 +308,11 @@ fn work(statement: &mut Statement) -> Result<Work> {
         bytes: statement.optional("bytes", parse_bytes)?.unwrap_or(0),
         on_chip_bytes: statement.optional("on_chip_bytes", parse_bytes)?.unwrap_or(0),
         duration: statement.optional("time", parse_time)?,
+        pattern: statement.optional("pattern", pattern)?.unwrap_or_default(),
+        rows: statement.optional("rows", parse_count)?.unwrap_or(0),
+        sparse: statement.optional("sparse", boolean)?.unwrap_or(false),
+        portable: statement.optional("portable", boolean)?.unwrap_or(false),
+        permille: statement.optional("efficiency", permille)?,
     })
 }
 

@@ -146,6 +146,11 @@ impl<'a> Printer<'a> {
                 self.size("bytes", work.bytes);
                 self.size("on_chip_bytes", work.on_chip_bytes);
                 self.attribute("time", join(work.duration, ""));
+                self.attribute("pattern", if work.pattern == Pattern::Plain { "" } else { work.pattern.name() });
+                self.attribute("rows", join((work.rows > 0).then_some(work.rows), ""));
+                self.attribute("sparse", if work.sparse { "true" } else { "" });
+                self.attribute("portable", if work.portable { "true" } else { "" });
+                self.attribute("efficiency", join(work.permille.map(|_| work.efficiency()), ""));
             }
             OpKind::Delay(time) => self.attribute("time", time),
             OpKind::Collective { kind, groups, bytes, number, loads } => {

@@ -2,11 +2,13 @@
 
 use std::num::NonZeroU32;
 
+use windtunnel_base::keys::section::EFFICIENCY;
+use windtunnel_base::keys::tree::same_word;
 use windtunnel_base::units::parse_count;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 
 use super::lines::{split, split_once};
-use crate::{Affine, Matmul, NumberType, RankRange};
+use crate::{Affine, Matmul, NumberType, Pattern, RankRange};
 
 pub fn list<T>(text: &str, separator: char, item: impl FnMut(&str) -> Result<T>) -> Result<Vec<T>> {
     split(text, separator).map(item).collect()
@@ -28,17 +30,22 @@ pub fn boolean(text: &str) -> Result<bool> {
     plain(text, "true or false")
 }
 
-pub fn number_type(text: &str) -> Result<NumberType> {
-    NumberType::from_name(text).ok_or_else(|| {
-        Diagnostic::new(format!("`{text}` is no number type"))
-            .with_help(did_you_mean(text, NumberType::ALL.map(NumberType::name)))
-    })
+pub fn pattern(text: &str) -> Result<Pattern> {
+    let fault = || {
+        Diagnostic::new(format!("`{text}` is no pattern"))
+            .with_help(did_you_mean(text, Pattern::ALL.map(Pattern::name)))
+    };
+    Pattern::ALL.into_iter().find(|known| same_word(known.name(), text)).ok_or_else(fault)
+}
+
+pub fn permille(text: &str) -> Result<u16> {
+    EFFICIENCY(text).map(|(share, _)| (1e3 * share).round() as u16)
 }
 
 /// `bf16:1e9`.
 pub fn typed_flops(text: &str) -> Result<(NumberType, u64)> {
     match split_once(text, ':') {
-        (number, Some(count)) => Ok((number_type(number)?, parse_count(count)?)),
+        (number, Some(count)) => Ok((NumberType::parse(number)?, parse_count(count)?)),
         _ => Err(Diagnostic::new(format!("`{text}` needs a number type")).with_help("write it as f32:1e9")),
     }
 }
@@ -54,7 +61,7 @@ pub fn matmul(text: &str) -> Result<Matmul> {
         [batch, m, n, k] => (batch, m, n, k),
         _ => return Err(malformed()),
     };
-    let matmul = Matmul { number: number_type(number)?, batch, m, n, k, flops: 0 };
+    let matmul = Matmul { number: NumberType::parse(number)?, batch, m, n, k, flops: 0 };
     let flops = match flops {
         Some(flops) => parse_count(flops)?,
         None => {

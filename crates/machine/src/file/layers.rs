@@ -7,13 +7,13 @@ use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::NumberType;
 
 use super::astra;
-use super::tree::{Node, Origin, Source, Table, Value, position, remove, same_word};
 use crate::PRESETS;
 use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
+use windtunnel_base::keys::tree::{MAX_TABLE_KEYS, Node, Source, Table, Value, position, remove, same_word};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_EXTENDS: usize = 16;
-const MAX_TABLE_KEYS: usize = 256;
+
 pub const VERSION: u64 = 1;
 
 /// The merged tree of the preset or file `name`, and whether it starts from a preset.
@@ -37,12 +37,8 @@ pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
         }
     };
     let mut layer = Node::parse_file(source)?;
-    check_width(&layer)?;
+    layer.take_version("machine files", VERSION)?;
     let table = layer.table_mut()?;
-    if let Some(version) = remove(table, "version").filter(|version| version.scalar() != Ok(&VERSION.to_string())) {
-        let message = format!("this Windtunnel reads machine files of version {VERSION}, not {}", version.scalar()?);
-        return Err(version.origin.error(message));
-    }
     name_fabrics(table)?;
     let Some(extends) = remove(table, "extends") else { return Ok((layer, is_preset)) };
     if depth == MAX_EXTENDS {
@@ -55,23 +51,6 @@ pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
     remove(base.table_mut()?, "description");
     overlay(&mut base, layer)?;
     Ok((base, from_preset))
-}
-
-/// Tables are searched key by key, so their width is bounded.
-fn check_width(node: &Node) -> Result<()> {
-    match &node.value {
-        Value::Scalar(_) => Ok(()),
-        Value::List(items) => items.iter().try_for_each(check_width),
-        Value::Table(table) if table.len() > MAX_TABLE_KEYS => {
-            Err(node.origin.error(format!("this table has more than {MAX_TABLE_KEYS} keys")))
-        }
-        Value::Table(table) => {
-            table.iter().enumerate().try_for_each(|(index, (key, node))| match position(table, key) {
-                Some(first) if first < index => Err(node.origin.error(format!("`{key}` is given twice"))),
-                _ => check_width(node),
-            })
-        }
-    }
 }
 
 /// Turns `[[fabric]]` or a lone `[fabric]` into the `[fabric.NAME]` form, which may be written too.
@@ -158,13 +137,8 @@ fn merge(base: &mut Node, mut over: Node) {
 pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
     let mut layer = Node { value: Value::Table(Table::new()), origin: tree.origin.clone() };
     for setting in settings {
-        let origin = Origin::of_flag(format!("--set {setting}"));
-        let malformed = || origin.error("expected KEY=VALUE").with_help("as in fabric.scale_out.bandwidth=100Gb/s");
-        let (key, value) = setting.split_once('=').ok_or_else(malformed)?;
-        let path: Vec<&str> = key.split('.').map(str::trim).collect();
-        if path.len() > 8 || path.contains(&"") {
-            return Err(malformed());
-        }
+        let (path, node) = Node::of_setting(setting)?;
+        let origin = &node.origin;
         if same_word(path[0], "fabric") {
             let known = child(tree, "fabric").and_then(|fabrics| fabrics.table_mut().ok()).cloned().unwrap_or_default();
             let name = path.get(1).copied().unwrap_or("");
@@ -175,8 +149,7 @@ pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
                     .with_help(help));
             }
         }
-        let nest = |node, key: &&str| Node { value: Value::Table(vec![((*key).into(), node)]), origin: origin.clone() };
-        merge(&mut layer, path.iter().rev().fold(Node::parse_setting(value.trim(), &origin), nest));
+        merge(&mut layer, node);
     }
     overlay(tree, layer)
 }

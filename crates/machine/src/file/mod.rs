@@ -1,18 +1,14 @@
 //! Reads machine files. `docs/machines.md` defines the keys.
 
 mod astra;
+mod device;
 mod layers;
-mod resolved;
-pub(crate) mod section;
-pub(crate) mod tree;
 
 use std::path::Path;
 
-pub use resolved::Resolved;
-use section::*;
-use tree::Value;
+use windtunnel_base::keys::Resolved;
+use windtunnel_base::keys::section::*;
 use windtunnel_base::{Diagnostic, Result};
-use windtunnel_graph::NumberType;
 
 use crate::topology::{Blueprint, SHAPE_KEYS};
 use crate::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
@@ -30,7 +26,7 @@ pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
     top.note("version", Resolved::Number(layers::VERSION as f64));
     let description = top.optional("description", TEXT)?.unwrap_or_default();
     let uncalibrated = top.optional("uncalibrated", TEXT)?.filter(|text| !text.is_empty());
-    let device = top.nested("device", device)?;
+    let device = top.nested("device", device::read)?;
     let library = top.nested("library", library)?;
     let fabrics = fabrics(&mut top)?;
     let ideal = if from_preset { Vec::new() } else { ideal_parts(&device, &fabrics) };
@@ -58,48 +54,6 @@ fn ideal_parts(device: &Device, fabrics: &[Fabric]) -> Vec<&'static str> {
         (fabrics.iter().any(is_free), "messages cost no software time"),
     ];
     parts.into_iter().filter_map(|(is_ideal, part)| is_ideal.then_some(part)).collect()
-}
-
-fn device(section: &mut Section) -> Result<Device> {
-    Ok(Device {
-        flops: flops(section)?,
-        vector_flops: section.optional("vector_flops", FLOP_RATE)?,
-        memory: section.required("memory", SIZE, "80 GB")?,
-        memory_bandwidth: section.required("memory_bandwidth", BANDWIDTH, "2 TB/s")?,
-        compute_efficiency: section.or("compute_efficiency", EFFICIENCY, "1")?,
-        memory_efficiency: section.or("memory_efficiency", EFFICIENCY, "1")?,
-        launch_overhead: section.or("launch_overhead", TIME, "0 us")?,
-    })
-}
-
-fn flops(device: &mut Section) -> Result<Vec<(Option<NumberType>, f64)>> {
-    let Some(node) = device.take("flops") else {
-        device.miss("flops", "\"100 TFLOP/s\"");
-        return Ok(Vec::new());
-    };
-    let by_type = |table: &mut Section| {
-        let mut rates = Vec::new();
-        for key in table.keys() {
-            let number = NumberType::from_name(&key);
-            if number.is_some() || key.eq_ignore_ascii_case("other") {
-                if rates.iter().any(|(known, _)| *known == number) {
-                    return Err(table.error(format!("`{key}` is another name for a type that has its rate already")));
-                }
-                rates.extend(table.optional(&key, FLOP_RATE)?.map(|rate| (number, rate)));
-            }
-        }
-        table.expect(&NumberType::ALL.map(NumberType::name));
-        if rates.is_empty() {
-            table.miss("bf16", "\"100 TFLOP/s\"");
-        }
-        Ok(rates)
-    };
-    let (rates, resolved) = match node.value {
-        Value::Table(_) => device.within("flops", node, by_type)?,
-        _ => device.read("flops", &node, FLOP_RATE).map(|(rate, resolved)| (vec![(None, rate)], resolved))?,
-    };
-    device.note("flops", resolved);
-    Ok(rates)
 }
 
 fn library(section: &mut Section) -> Result<Library> {

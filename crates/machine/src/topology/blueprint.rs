@@ -7,9 +7,9 @@ use super::fat_tree::{FatTree, MAX_TIERS, Rails};
 use super::grid::{Grid, MAX_AXES, Wiring, check_twist, most_even_shape};
 use super::valiant::Valiant;
 use super::{Topology, custom, dragonfly, fat_tree};
-use crate::file::section::*;
-use crate::file::tree::{Value, same_word};
 use crate::{Fabric, Resolved};
+use windtunnel_base::keys::section::*;
+use windtunnel_base::keys::tree::{Value, same_word};
 
 /// Keys that belong to some topologies only.
 pub const SHAPE_KEYS: &[&str] = &[

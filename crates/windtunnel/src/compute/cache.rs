@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use windtunnel_base::files::{read_text, write_atomically};
 use windtunnel_base::{Diagnostic, Picos};
 use windtunnel_engine::{Failure, Observer};
-use windtunnel_graph::{Graph, Matmul, OpId, OpKind};
+use windtunnel_graph::{Graph, Matmul, OpId, OpKind, Pattern};
 
 use super::MAX_TABLE_BYTES;
 use super::program::Program;
@@ -75,13 +75,20 @@ fn describe(graph: &Graph, op: OpId) -> Value {
     let vector = work.vector_flops.iter().map(|(number, flops)| (number.name().to_owned(), json!(flops)));
     let caveat =
         graph.ops[op].caveat.map(|caveat| &graph.caveats[caveat].subject).filter(|subject| !subject.is_empty());
-    json!({
-        "matmuls": work.matmuls.iter().map(product).collect::<Vec<_>>(),
-        "vector_flops": vector.collect::<serde_json::Map<_, _>>(),
-        "transcendentals": work.transcendentals,
-        "bytes": work.bytes - work.on_chip_bytes,
-        "target": caveat,
-    })
+    let mut kernel = json!({
+    "matmuls": work.matmuls.iter().map(product).collect::<Vec<_>>(),
+            "vector_flops": vector.collect::<serde_json::Map<_, _>>(),
+            "transcendentals": work.transcendentals,
+            "bytes": work.bytes - work.on_chip_bytes,
+            "target": caveat,
+    });
+    let rare = [
+        ("pattern", (work.pattern != Pattern::Plain).then(|| json!(work.pattern.name()))),
+        ("rows", (work.rows > 0).then(|| json!(work.rows))),
+        ("sparse", work.sparse.then_some(json!(true))),
+    ];
+    rare.into_iter().filter_map(|(key, value)| Some((key, value?))).for_each(|(key, value)| kernel[key] = value);
+    kernel
 }
 
 /// The seconds of each of `ops`, where the program has an opinion.

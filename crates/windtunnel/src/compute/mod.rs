@@ -23,6 +23,7 @@ pub(crate) struct Models {
     pub program: Option<Vec<String>>,
     pub cache: Option<PathBuf>,
     pub timeout: Option<Duration>,
+    pub may_miss: bool,
 }
 
 impl Models {
@@ -87,7 +88,7 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
             unpriced.entry((work, op.caveat)).or_default().push(id);
         }
     }
-    if let (Some(path), false) = (&models.table, is_used.contains(&true)) {
+    if let (Some(path), false) = (&models.table, models.may_miss || is_used.contains(&true)) {
         let error = Diagnostic::new("none of its rows names a kernel or a matrix product of the workload");
         return Err(Error::input(error.in_file(&path.display().to_string())));
     }

@@ -1,7 +1,7 @@
 //! The arithmetic of each opcode. A multiply-add is two FLOPs, and transcendentals count apart.
 
 use windtunnel_base::Result;
-use windtunnel_graph::{Matmul, NumberType, Work};
+use windtunnel_graph::{Matmul, NumberType, Pattern, Work};
 
 use super::convolution::{Direction, Window};
 use super::{Costs, custom_calls, products};
@@ -17,6 +17,8 @@ pub struct Arithmetic<'a> {
     /// By [`NumberType`].
     vector_flops: [u64; NumberType::ALL.len()],
     transcendentals: u64,
+    rows: u64,
+    pattern: Pattern,
     pub doubt: Option<Doubt<'a>>,
 }
 
@@ -43,6 +45,17 @@ impl<'a> Arithmetic<'a> {
         }
     }
 
+    pub fn add_attention(&mut self, pattern: Pattern, products: impl Iterator<Item = Matmul>) {
+        self.pattern = pattern;
+        self.matmuls.extend(products.filter(|product| product.flops > 0));
+    }
+
+    /// The last axis of `indices` holds the coordinates of one row, if `table` has that many.
+    fn add_rows(&mut self, table: &Shape, indices: &Shape) {
+        let last = indices.dimensions.last().copied().filter(|&last| (1..=table.rank() as u64).contains(&last));
+        self.rows = self.rows.saturating_add(indices.elements / last.unwrap_or(1));
+    }
+
     /// A kernel has one caveat, and an unknown operation is the gravest.
     pub fn add_doubt(&mut self, doubt: Doubt<'a>) {
         if self.doubt.is_none() || matches!(doubt, Doubt::Opaque(_) | Doubt::SelfEstimated(_)) {
@@ -55,6 +68,7 @@ impl<'a> Arithmetic<'a> {
             *sum = sum.saturating_add(flops.saturating_mul(runs));
         }
         self.add_transcendentals(body.transcendentals.saturating_mul(runs));
+        self.rows = self.rows.saturating_add(body.rows.saturating_mul(runs));
         for &matmul in &body.matmuls {
             let [batch, flops] = [matmul.batch, matmul.flops].map(|count| count.saturating_mul(runs));
             self.add_matmul(Matmul { batch, flops, ..matmul });
@@ -70,7 +84,8 @@ impl<'a> Arithmetic<'a> {
 
     pub fn into_work(self) -> Work {
         let vector_flops = NumberType::ALL.into_iter().zip(self.vector_flops).filter(|entry| entry.1 > 0).collect();
-        Work { matmuls: self.matmuls, vector_flops, transcendentals: self.transcendentals, ..Work::default() }
+        let Self { matmuls, transcendentals, rows, pattern, .. } = self;
+        Work { matmuls, vector_flops, transcendentals, rows, pattern, ..Work::default() }
     }
 }
 
@@ -120,7 +135,12 @@ impl<'a> Costs<'a> {
                 self.add_body(id, Key::Select, sources.saturating_mul(window - 1), sum)?;
                 self.add_body(id, Key::Scatter, sources, sum)?;
             }
-            Opcode::Scatter => self.add_body(id, Key::ToApply, operand(module.operands(id).len() - 1).elements, sum)?,
+            Opcode::Gather => sum.add_rows(operand(0), operand(1)),
+            Opcode::Scatter => {
+                let count = module.operands(id).len();
+                sum.add_rows(operand(0), operand(count / 2));
+                self.add_body(id, Key::ToApply, operand(count - 1).elements, sum)?;
+            }
             Opcode::Sort => sum.add_flops(operand(0).element, sort_flops(operand(0))),
             Opcode::TopK => sum.add_flops(operand(0).element, operand(0).elements),
             Opcode::BatchNorm => sum.add_flops(result.element, result.elements * custom_calls::NORM_FLOPS),

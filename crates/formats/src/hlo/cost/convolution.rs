@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use windtunnel_base::Result;
 use windtunnel_graph::Matmul;
 
-use super::products::{dense, number_of, two_operands};
+use super::products::{number_of, two_operands};
 use crate::hlo::syntax::{InstructionId, Key, Module, Shape, values};
 
 /// The most window positions that are looked at in one module. Equal windows are looked at once.
@@ -137,7 +137,7 @@ impl Taps {
             Direction::BackwardInput => [m, k, n],
             Direction::BackwardFilter => [k, n, m],
         };
-        Ok(Matmul { flops, ..dense(number_of(module, id, [first, second]), batch, sizes) })
+        Ok(Matmul { flops, ..Matmul::dense(number_of(module, id, [first, second]), batch, sizes) })
     }
 
     fn count(&mut self, axis: WindowAxis, inputs: u64, outputs: u64) -> Option<u64> {

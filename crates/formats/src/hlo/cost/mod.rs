@@ -89,7 +89,7 @@ impl Kernel<'_> {
         work.duration = cost.time;
         if let Some(flops) = cost.flops {
             work.matmuls = products::of_unknown_shape(module, id, flops).into_iter().collect();
-            (work.vector_flops, work.transcendentals) = (Vec::new(), 0);
+            (work.vector_flops, work.transcendentals, work.pattern) = Default::default();
         }
         if let Some(bytes) = cost.bytes {
             (work.bytes, work.on_chip_bytes) = (bytes, 0);

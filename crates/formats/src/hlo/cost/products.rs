@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use windtunnel_base::Result;
-use windtunnel_graph::{Matmul, NumberType};
+use windtunnel_graph::{Matmul, NumberType, Pattern};
 
 use super::arithmetic::Arithmetic;
 use crate::hlo::caveats::Doubt;
@@ -10,11 +10,6 @@ use crate::hlo::syntax::values::{json_count, json_flat, json_from, json_numbers,
 use crate::hlo::syntax::{Element, InstructionId, Key, Module, Opcode, Shape};
 
 type Dimensions = SmallVec<[u64; 4]>;
-
-pub fn dense(number: NumberType, batch: u64, [m, n, k]: [u64; 3]) -> Matmul {
-    let flops = [batch, m, n, k].into_iter().fold(2, u64::saturating_mul);
-    Matmul { number, batch, m, n, k, flops }
-}
 
 pub fn two_operands<'m>(module: &'m Module, id: InstructionId) -> Result<[&'m Shape; 2]> {
     match *module.operands(id) {
@@ -98,7 +93,7 @@ fn product(
             return Err(module.error(id, format!("its operands' {role} dimensions differ: {left:?} and {right:?}")));
         }
     }
-    Ok(dense(number_of(module, id, operands), batch.iter().product(), [m, n, depth.iter().product()]))
+    Ok(Matmul::dense(number_of(module, id, operands), batch.iter().product(), [m, n, depth.iter().product()]))
 }
 
 /// A library's product whose operands' dimensions are not described, but whose result is `[..., m, n]`.
@@ -106,7 +101,7 @@ pub fn from_result(module: &Module, id: InstructionId) -> Result<Matmul> {
     let (operands, result) = (two_operands(module, id)?, module.first_array(module.result(id)));
     let n = result.dimensions.last().map_or(1, |&n| n.max(1));
     let m = (result.elements / n).max(1);
-    Ok(dense(number_of(module, id, operands), 1, [m, n, operands[0].elements / m]))
+    Ok(Matmul::dense(number_of(module, id, operands), 1, [m, n, operands[0].elements / m]))
 }
 
 /// FLOPs that a user or a kernel states, taken as one square product of the largest operand's type.
@@ -115,7 +110,7 @@ pub fn of_unknown_shape(module: &Module, id: InstructionId, flops: u64) -> Optio
     let rank = |shape: &&Shape| (matches!(shape.element, Element::Float(_)), shape.elements, u64::MAX - shape.bytes);
     let largest = arrays.max_by_key(rank).filter(|_| flops > 0)?;
     let side = (flops as f64 / 2.0).cbrt().round().max(1.0) as u64;
-    let square = dense(number_of(module, id, [largest; 2]), 1, [side, side, flops.div_ceil(2 * side * side)]);
+    let square = Matmul::dense(number_of(module, id, [largest; 2]), 1, [side, side, flops.div_ceil(2 * side * side)]);
     Some(Matmul { flops, ..square })
 }
 
@@ -167,10 +162,15 @@ pub fn add_attention<'a>(module: &Module<'a>, id: InstructionId, sum: &mut Arith
         ([queries, depth, keys], depth),
         ([keys, depth, queries], depth),
     ];
-    for &(sizes, depth) in if target.contains("Backward") { &backward[..] } else { &forward[..] } {
+    let (pattern, products) = match target.contains("Backward") {
+        true => (Pattern::AttentionBackward, &backward[..]),
+        false => (Pattern::Attention, &forward[..]),
+    };
+    let product = |&(sizes, depth): &([u64; 3], u64)| {
         let flops = [batch, pairs, depth].into_iter().fold(2, u64::saturating_mul);
-        sum.add_matmul(Matmul { flops, ..dense(number_of(module, id, [query, key]), batch, sizes) });
-    }
+        Matmul { flops, ..Matmul::dense(number_of(module, id, [query, key]), batch, sizes) }
+    };
+    sum.add_attention(pattern, products.iter().map(product));
     sum.add_transcendentals(batch.saturating_mul(pairs));
     if mask.contains("PADDING") {
         sum.add_doubt(Doubt::UpperBound(target));

@@ -37,6 +37,7 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   windtunnel run step.hlo --machine dgx-h100
+  windtunnel run llama.toml --machine dgx-h100 --set parallel.tensor=8
   windtunnel run dump_folder --machine tpu-v5e --trip-count 40
   windtunnel run step.hlo --machine dgx-h100 --devices 4096 --set fabric.scale_out.bandwidth=100Gb/s")]
     Run {
@@ -74,6 +75,9 @@ Examples:
     Inspect {
         #[command(flatten)]
         workload: WorkloadFlags,
+        /// Change a key of a model workload. Repeatable
+        #[arg(long, value_name = "KEY=VALUE")]
+        set: Vec<String>,
     },
     /// Time one collective, or compare algorithms over a range of sizes
     #[command(after_help = "\
@@ -115,12 +119,13 @@ Examples:
         #[arg(long, value_name = "FILE", requires = "name")]
         svg: Option<PathBuf>,
     },
-    /// Fit a machine's library to nccl-tests logs, and write it as a machine file
+    /// Fit a machine to nccl-tests logs or kernel times, and write it as a machine file
     #[command(
         after_help = "Example:\n  windtunnel calibrate all_reduce.log all_gather.log --machine dgx-h100 --output ours.toml"
     )]
     Calibrate {
-        /// The output of nccl-tests, or tables with the columns collective,bytes,devices,measured_s
+        /// The output of nccl-tests, or tables with the columns collective,bytes,devices,measured_s,
+        /// m,n,k,measured_s or seq,heads,head_dim,measured_s
         #[arg(required = true, value_name = "LOG")]
         logs: Vec<PathBuf>,
         /// The machine file to write
@@ -153,8 +158,8 @@ Examples:
         /// Times the kernels and picks the algorithms, for other tools' formats and for --lowering messages
         #[arg(long, value_name = "PRESET|FILE")]
         machine: Option<String>,
-        /// Change a key of the machine. Repeatable
-        #[arg(long, value_name = "KEY=VALUE", requires = "machine")]
+        /// Change a key of the machine or of a model workload. Repeatable
+        #[arg(long, value_name = "KEY=VALUE")]
         set: Vec<String>,
         #[command(flatten)]
         models: ModelFlags,

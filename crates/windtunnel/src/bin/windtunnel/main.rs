@@ -3,6 +3,7 @@
 mod adapter;
 mod arguments;
 mod comparison;
+mod model_summary;
 mod plot;
 mod progress;
 mod summary;
@@ -17,7 +18,7 @@ use arguments::{Arguments, Command};
 use clap::Parser;
 use serde::Serialize;
 use serde_json::json;
-use windtunnel::flags::{RunFlags, load_machine};
+use windtunnel::flags::{RunFlags, load_machine, split_settings};
 use windtunnel::{Error, ErrorKind, Machine, Measurements, Options, Workload};
 use windtunnel_base::printable;
 
@@ -103,7 +104,7 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
                 summary::validation,
             )
         }
-        Command::Inspect { workload } => render(json, &workload.load(None)?.inspect(), summary::inspection),
+        Command::Inspect { workload, set } => render(json, &workload.load(None, &set)?.inspect(), summary::inspection),
         Command::Collective(flags) => comparison::execute(&flags, json, progress)?,
         Command::Traffic { flows, devices, machine, network } => {
             let result = windtunnel::traffic(flows, devices, &machine.load()?, &progress.attach(network.options()?))?;
@@ -135,12 +136,21 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
             render(json, &result, |result| summary::calibration(result, &output))
         }
         Command::Convert { workload, to, output, machine, set, models } => {
-            let machine = machine.map(|name| load_machine(&name, &set)).transpose()?;
+            let (of_workload, of_machine) = split_settings(&set);
+            if let (None, Some(setting)) = (&machine, of_machine.first()) {
+                return Err(Failure::input(printable(&format!("--set {setting} needs --machine"))));
+            }
+            let machine = machine.map(|name| load_machine(&name, &of_machine)).transpose()?;
             let wants_text =
                 to.eq_ignore_ascii_case("paragraph") && output.extension().is_some_and(|ending| ending == "textproto");
             let (format, options) =
                 (if wants_text { "paragraph-text" } else { &to }, progress.attach(models.options()?));
-            let converted = windtunnel::convert(&workload.load(machine.as_ref())?, format, machine.as_ref(), &options)?;
+            let converted = windtunnel::convert(
+                &workload.load(machine.as_ref(), &of_workload)?,
+                format,
+                machine.as_ref(),
+                &options,
+            )?;
             check_output(&output)?;
             converted.write(&output)?;
             wrote(json, &output, &converted.warnings)

@@ -7,6 +7,7 @@ use windtunnel::{
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
 
+use crate::model_summary;
 use crate::table::{shorten, table, wrap};
 
 /// Rows of a list that may be as long as the workload.
@@ -72,22 +73,18 @@ pub fn run(run: &Run, top: usize) -> String {
     let part = |name: &str, seconds| row![name, show_seconds(seconds), format!("{:>6}", percent(seconds, run.time_s))];
     let rate = show_si(if run.time_s > 0.0 { run.flops / run.time_s } else { 0.0 }, "FLOP/s");
     let capacity = show_si(run.memory_capacity_bytes as f64, "B");
-    out += &table(
-        "",
-        "lrl",
-        &[
-            row!["Time", show_seconds(run.time_s)],
-            part("  compute", run.breakdown.compute_s),
-            part("  exposed communication", run.breakdown.exposed_communication_s),
-            part("  idle", run.breakdown.idle_s),
-            row!["FLOP utilisation", percent(run.flop_utilization, 1.0), format!("{rate} on each device")],
-            row![
-                "Peak memory",
-                show_si(run.peak_memory_bytes as f64, "B"),
-                format!("of {capacity}{}", if run.fits { "" } else { ": does not fit" })
-            ],
-        ],
-    );
+    let [low, high] = run.time_range_s.map(show_seconds);
+    let mut rows = vec![
+        row!["Time", show_seconds(run.time_s), format!("likely {low} to {high}")],
+        part("  compute", run.breakdown.compute_s),
+        part("  exposed communication", run.breakdown.exposed_communication_s),
+        part("  idle", run.breakdown.idle_s),
+    ];
+    rows.extend(run.throughput.iter().flat_map(|own| model_summary::rows(run, own)));
+    let fit = if run.fits { "" } else { ": does not fit" };
+    rows.push(row!["FLOP utilisation", percent(run.flop_utilization, 1.0), format!("{rate} on each device")]);
+    rows.push(row!["Peak memory", show_si(run.peak_memory_bytes as f64, "B"), format!("of {capacity}{fit}")]);
+    out += &table("", "lrl", &rows);
     let operations = run.operations.iter().take(top).map(|operation| {
         row![
             show_seconds(operation.time_s),
@@ -120,7 +117,7 @@ pub fn run(run: &Run, top: usize) -> String {
     if collectives.len() > 1 {
         out += &format!("\nCostliest communication\n{}", table("  ", "rrrl", &collectives));
     }
-    out + &warnings(&run.warnings)
+    out + &run.model.as_ref().map_or(String::new(), model_summary::details) + &warnings(&run.warnings)
 }
 
 pub fn inspection(found: &Inspection) -> String {
@@ -157,7 +154,8 @@ pub fn inspection(found: &Inspection) -> String {
             and_more(found.collectives.len(), LISTED)
         );
     }
-    if !found.loops.is_empty() {
+    out.extend(found.model.as_ref().map(model_summary::details));
+    if !found.loops.is_empty() && found.model.is_none() {
         let trips = |count: Option<u64>| count.map_or("unknown".into(), |count| show_count(count, "trip"));
         let rows: Vec<_> = found
             .loops

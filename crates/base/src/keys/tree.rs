@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::{Diagnostic, Result};
 use toml::de::{DeTable, DeValue};
-use windtunnel_base::{Diagnostic, Result};
+
+pub const MAX_TABLE_KEYS: usize = 256;
 
 /// A file, or a `--set` flag, whose text is then empty.
 #[derive(Debug)]
@@ -74,14 +76,35 @@ impl Node {
             let error = origin.error(format!("this is not TOML: {}", error.message().trim()));
             error.with_help("a value with a unit goes in straight quotes, as in bandwidth = \"50 GB/s\"")
         })?;
-        Ok(convert(DeValue::Table(table.into_inner()), 0, &at))
+        let node = convert(DeValue::Table(table.into_inner()), 0, &at);
+        check_width(&node).map(|()| node)
     }
 
-    /// The value of a `--set`: TOML if it can be read so, else plain text.
-    pub fn parse_setting(text: &str, origin: &Origin) -> Self {
-        match DeValue::parse(text) {
+    /// The path of a `KEY=VALUE`, and a tree with that key alone. The value is TOML if it can be read so, else plain text.
+    pub fn of_setting(setting: &str) -> Result<(Vec<&str>, Self)> {
+        let origin = Origin::of_flag(format!("--set {setting}"));
+        let malformed = || origin.error("expected KEY=VALUE").with_help("as in fabric.scale_out.bandwidth=100Gb/s");
+        let (key, text) = setting.split_once('=').map(|(key, text)| (key, text.trim())).ok_or_else(malformed)?;
+        let path: Vec<&str> = key.split('.').map(str::trim).collect();
+        if path.len() > 8 || path.contains(&"") {
+            return Err(malformed());
+        }
+        let leaf = match DeValue::parse(text) {
             Ok(value) if text.starts_with(['[', '{', '"', '\'']) => convert(value.into_inner(), 0, &|_| origin.clone()),
             _ => Self { value: Value::Scalar(text.into()), origin: origin.clone() },
+        };
+        let nest = |node, key: &&str| Self { value: Value::Table(vec![((*key).into(), node)]), origin: origin.clone() };
+        let node = path.iter().rev().fold(leaf, nest);
+        Ok((path, node))
+    }
+
+    pub fn take_version(&mut self, files: &str, known: u64) -> Result<()> {
+        match remove(self.table_mut()?, "version").filter(|version| version.scalar() != Ok(&known.to_string())) {
+            Some(version) => {
+                let message = format!("this Windtunnel reads {files} of version {known}, not {}", version.scalar()?);
+                Err(version.origin.error(message))
+            }
+            None => Ok(()),
         }
     }
 
@@ -138,4 +161,21 @@ fn convert(value: DeValue, offset: usize, at: &dyn Fn(usize) -> Origin) -> Node 
         }
     };
     Node { value, origin: at(offset) }
+}
+
+/// Tables are searched key by key, so their width is bounded.
+fn check_width(node: &Node) -> Result<()> {
+    match &node.value {
+        Value::Scalar(_) => Ok(()),
+        Value::List(items) => items.iter().try_for_each(check_width),
+        Value::Table(table) if table.len() > MAX_TABLE_KEYS => {
+            Err(node.origin.error(format!("this table has more than {MAX_TABLE_KEYS} keys")))
+        }
+        Value::Table(table) => {
+            table.iter().enumerate().try_for_each(|(index, (key, node))| match position(table, key) {
+                Some(first) if first < index => Err(node.origin.error(format!("`{key}` is given twice"))),
+                _ => check_width(node),
+            })
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Takes typed values out of one table, and notes each for the resolved listing.
 
-use windtunnel_base::units::{parse_bandwidth, parse_bytes, parse_count, parse_flop_rate, parse_time};
-use windtunnel_base::{Diagnostic, MAX_DEVICES, Picos, Result, did_you_mean};
+use crate::units::{parse_bandwidth, parse_bytes, parse_count, parse_flop_rate, parse_time};
+use crate::{Diagnostic, MAX_DEVICES, Picos, Result, did_you_mean};
 
 use super::Resolved;
 use super::tree::{Node, Origin, Table, Value, remove, same_word};
@@ -20,7 +20,7 @@ fn positive(number: f64, text: &str) -> Result<f64> {
     }
 }
 
-fn number_in(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<(f64, Resolved)> {
+pub fn number_in(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<(f64, Resolved)> {
     let (digits, scale) = text.trim().strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
     let number = digits.trim().parse::<f64>().ok().map(|number| number / scale).filter(|number| range.contains(number));
     let expected =
@@ -44,6 +44,9 @@ pub const COUNT: Reader<u32> = |text| match u32::try_from(parse_count(text)?) {
     Ok(count @ 1..=MAX_DEVICES) => Ok((count, Resolved::Number(count.into()))),
     _ => Err(Diagnostic::new(format!("expected a count from 1 to {MAX_DEVICES}, not `{text}`"))),
 };
+/// A count that may be 0.
+pub const WHOLE: Reader<u32> =
+    |text| if parse_count(text) == Ok(0) { Ok((0, Resolved::Number(0.0))) } else { COUNT(text) };
 pub const FLAG: Reader<bool> = |text| match text.to_ascii_lowercase().parse() {
     Ok(flag) => Ok((flag, Resolved::Flag(flag))),
     Err(_) => Err(Diagnostic::new(format!("expected true or false, not `{text}`"))),
@@ -79,7 +82,12 @@ impl Section {
         self.table.iter().map(|(key, _)| key.clone()).collect()
     }
 
+    pub fn forget(&mut self, key: &str) {
+        self.resolved.retain(|(known, _)| known != key);
+    }
+
     pub fn note(&mut self, key: &str, value: Resolved) {
+        self.forget(key);
         self.resolved.push((key.into(), value));
     }
 
@@ -98,6 +106,18 @@ impl Section {
         let (value, resolved) = self.read(key, &node, reader)?;
         self.note(key, resolved);
         Ok(Some(value))
+    }
+
+    /// A TOML list, or items with commas between them.
+    pub fn list<T>(&mut self, key: &str, reader: impl Fn(&str) -> Result<(T, Resolved)>) -> Result<Option<Vec<T>>> {
+        let Some(node) = self.take(key) else { return Ok(None) };
+        let items: Vec<_> = match &node.value {
+            Value::List(items) => items.iter().map(|item| self.read(key, item, &reader)).collect::<Result<_>>()?,
+            _ => self.read(key, &node, |text| text.trim_matches(['[', ']']).split(',').map(&reader).collect())?,
+        };
+        let (values, resolved) = items.into_iter().unzip();
+        self.note(key, Resolved::List(resolved));
+        Ok(Some(values))
     }
 
     /// `default` is written as a user would write it, and shows in the listing.
@@ -119,7 +139,7 @@ impl Section {
         example: &str,
     ) -> Result<T> {
         if !self.has(key) {
-            self.miss(key, &format!("\"{example}\""));
+            self.miss(key, &if example.parse::<u64>().is_ok() { example.into() } else { format!("\"{example}\"") });
         }
         self.or(key, reader, example)
     }
@@ -176,8 +196,13 @@ impl Section {
         self.asked.extend(keys.iter().map(|&key| key.into()));
     }
 
-    pub fn finish(self) -> Result<Resolved> {
+    /// Refuses unknown keys, and then missing ones.
+    pub fn check_complete(&self) -> Result<()> {
         self.check_unknown()?;
-        self.missing.map_or(Ok(Resolved::Table(self.resolved)), Err)
+        self.missing.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn finish(self) -> Result<Resolved> {
+        self.check_complete().map(|()| Resolved::Table(self.resolved))
     }
 }

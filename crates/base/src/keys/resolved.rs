@@ -1,4 +1,4 @@
-//! A machine with every default filled in, for printing.
+//! A file with every default filled in, for printing.
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Resolved {
@@ -15,24 +15,24 @@ pub enum Resolved {
 }
 
 impl Resolved {
-    /// A machine file that stands alone and reads back as the same machine.
+    /// A file that stands alone and reads back the same.
     pub fn to_toml(&self) -> String {
         let mut out = String::new();
-        self.write_table(&mut out);
+        self.write_table(&mut out, true);
         out
     }
 
-    fn write_table(&self, out: &mut String) {
+    fn write_table(&self, out: &mut String, is_top: bool) {
         let Self::Table(entries) = self else { return };
         for (key, value) in entries {
             match (key.as_str(), value) {
-                ("device" | "library", _) => {
+                (_, Self::Table(_)) if is_top => {
                     *out += &format!("\n[{key}]\n");
-                    value.write_table(out);
+                    value.write_table(out, false);
                 }
                 ("fabric", Self::List(fabrics)) => fabrics.iter().for_each(|fabric| {
                     *out += "\n[[fabric]]\n";
-                    fabric.write_table(out);
+                    fabric.write_table(out, false);
                 }),
                 ("protocol", Self::Table(protocols)) => {
                     protocols

@@ -1,0 +1,102 @@
+//! A Hugging Face config.json as the keys of `[model]`.
+
+use serde_json::Value;
+use windtunnel_base::{Diagnostic, Result};
+use windtunnel_graph::Caveat;
+
+/// Each of our keys, with the names that it has in the configs of `transformers`.
+const COUNTS: [(&str, &[&str]); 15] = [
+    ("layers", &["num_hidden_layers", "n_layer", "n_layers", "num_layers"]),
+    ("hidden", &["hidden_size", "n_embd", "d_model", "n_embed"]),
+    ("heads", &["num_attention_heads", "n_head", "n_heads"]),
+    ("kv_heads", &["num_key_value_heads"]),
+    ("head_dim", &["head_dim"]),
+    ("ffn", &["intermediate_size", "n_inner", "ffn_dim"]),
+    ("vocab", &["vocab_size"]),
+    ("experts", &["num_local_experts", "n_routed_experts", "num_experts"]),
+    ("experts_per_token", &["num_experts_per_tok"]),
+    ("expert_ffn", &["moe_intermediate_size"]),
+    ("shared_experts", &["n_shared_experts"]),
+    ("dense_layers", &["first_k_dense_replace"]),
+    ("q_rank", &["q_lora_rank"]),
+    ("kv_rank", &["kv_lora_rank"]),
+    ("value_head_dim", &["v_head_dim"]),
+];
+
+/// Architectures that are known, each with whether its MLP is gated and whether it ties its embeddings by default.
+const FAMILIES: [(&[&str], bool, bool); 4] = [
+    (
+        &[
+            "llama",
+            "mistral",
+            "mixtral",
+            "qwen2",
+            "qwen3",
+            "qwen2_moe",
+            "qwen3_moe",
+            "phi3",
+            "olmo",
+            "olmo2",
+            "olmoe",
+            "deepseek_v2",
+            "deepseek_v3",
+        ],
+        true,
+        false,
+    ),
+    (&["gemma"], true, true),
+    (&["gpt2", "opt", "bloom", "mpt"], false, true),
+    (&["gpt_neox", "gptj", "phi", "nemotron"], false, false),
+];
+
+pub fn recognises(text: &str) -> bool {
+    text.trim_start().starts_with('{') && text.contains("\"model_type\"")
+}
+
+pub fn to_toml(file: &str, text: &str, caveats: &mut Vec<Caveat>) -> Result<String> {
+    let whole: Value = serde_json::from_str(text)
+        .map_err(|error| Diagnostic::new(format!("this is not JSON: {error}")).at_line(file, error.line() as u32))?;
+    let config = whole.get("text_config").unwrap_or(&whole);
+    let fault = |message: String| Diagnostic::new(message).in_file(file);
+    let family = config["model_type"].as_str().unwrap_or("");
+    if whole["is_encoder_decoder"] == true {
+        return Err(fault(format!("`{family}` has an encoder, and only decoders are modelled")));
+    }
+    let known = FAMILIES.iter().find(|known| known.0.contains(&family) && !whole["text_config"].is_object());
+    if known.is_none() {
+        let name = whole["model_type"].as_str().unwrap_or("");
+        let message =
+            format!("The architecture `{name}` is taken as a decoder like Llama. Check the resolved [model].");
+        caveats.push(Caveat::new("unknown-architecture", message));
+    }
+    let count = |name: &str| match &config[name] {
+        Value::Null => Ok(None),
+        value => value.as_u64().map(Some).ok_or_else(|| fault(format!("`{name}` must be a whole number, not {value}"))),
+    };
+    let mut keys = Vec::new();
+    for (key, names) in COUNTS {
+        let found = names.iter().map(|name| count(name)).find_map(Result::transpose).transpose()?;
+        if found.is_none() && ["layers", "hidden", "heads", "vocab"].contains(&key) {
+            return Err(fault(format!("it has no `{}`", names[0])));
+        }
+        keys.extend(found.filter(|&count| count > 0).map(|count| (key, count)));
+    }
+    if let (Some(plain), Some(rotary)) = (count("qk_nope_head_dim")?, count("qk_rope_head_dim")?) {
+        keys.retain(|entry| entry.0 != "head_dim");
+        keys.extend([("head_dim", plain.saturating_add(rotary)), ("rope_dim", rotary)]);
+    }
+    if let (Some(shared), Some(each @ 1..)) =
+        (count("shared_expert_intermediate_size")?, count("moe_intermediate_size")?)
+    {
+        keys.push(("shared_experts", shared.div_ceil(each)));
+    }
+    keys.extend(
+        count("expansion_ratio")?.zip(count("d_model")?).map(|(ratio, hidden)| ("ffn", ratio.saturating_mul(hidden))),
+    );
+    let has_window = known.is_some() && config["use_sliding_window"] != false;
+    keys.extend(count("sliding_window")?.filter(|_| has_window).map(|window| ("window", window)));
+    let (_, is_gated, is_tied) = known.copied().unwrap_or(FAMILIES[0]);
+    let is_tied = config["tie_word_embeddings"].as_bool().unwrap_or(is_tied);
+    let counts: String = keys.iter().map(|(key, count)| format!("{key} = {count}\n")).collect();
+    Ok(format!("{counts}gated_mlp = {is_gated}\ntied_embeddings = {is_tied}\n"))
+}

@@ -1,0 +1,21 @@
+//! How far a prediction may be off. `docs/accuracy.md` says where each figure comes from.
+
+use windtunnel_machine::Machine;
+
+/// Nine in ten published runs lie within this factor of their prediction, in the set that fits worst.
+const FITTED: f64 = 1.15;
+/// Likewise over all sets, when each is predicted with no constant that was fitted to it.
+const HELD_OUT: f64 = 1.3;
+/// Measured matrix products take this much longer than the peak rates allow, at the median.
+const BEYOND_IDEAL: f64 = 1.6;
+
+/// Unknown software and unknown hardware are taken to err independently.
+pub fn of(time_s: f64, machine: &Machine, is_software_fitted: bool) -> [f64; 2] {
+    let is_ideal = !machine.ideal.is_empty();
+    let factor = match (is_software_fitted, machine.uncalibrated.is_none() && !is_ideal) {
+        (true, true) => FITTED,
+        (false, false) => HELD_OUT.powf(std::f64::consts::SQRT_2),
+        _ => HELD_OUT,
+    };
+    [time_s / factor, time_s * factor * if is_ideal { BEYOND_IDEAL } else { 1.0 }]
+}
