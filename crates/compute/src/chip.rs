@@ -48,7 +48,13 @@ impl<'a> ChipModel<'a> {
 
     pub(crate) fn matrix_rate(&self, number: NumberType, work: &Work) -> f64 {
         let speedup = if work.sparse { self.chip.sparse_speedup } else { 1.0 };
-        peak_rate(self.device, number).0 * self.device.compute_efficiency * speedup
+        let peak = peak_rate(self.device, number).0;
+        let narrow = if number.bits() <= 8 && peak > peak_rate(self.device, NumberType::Bf16).0 {
+            self.chip.narrow_efficiency
+        } else {
+            1.0
+        };
+        peak * self.device.compute_efficiency * speedup * narrow
     }
 
     pub(crate) fn vector_rate(&self, number: NumberType) -> f64 {

@@ -51,6 +51,7 @@ pub struct Chip {
     pub async_copy: bool,
     pub cluster: u32,
     pub sparse_speedup: f64,
+    pub narrow_efficiency: f64,
     pub tile_overhead: Picos,
     pub attention_efficiency: f64,
     pub row_overhead: Picos,

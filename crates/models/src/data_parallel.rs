@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::mesh::Mesh;
 use crate::parts::{HALF, Parameters, Unit, add, bytes_of};
 use crate::passes::{Pass, streaming};
+use crate::schedule::Slot;
 
 const SHARDS: &str = "shards";
 const REPLICAS: &str = "replicas";
@@ -40,15 +41,16 @@ impl DataParallel<'_> {
         }
     }
 
-    /// The replicas add theirs up only once in a step.
-    fn reduce(&self, code: &mut Code, parameters: Parameters, with_replicas: bool) {
+    /// The flags ask for the reduction within each sharding group, and for that across their replicas.
+    fn reduce(&self, code: &mut Code, parameters: Parameters, [with_shards, with_replicas]: [bool; 2]) {
         let bytes: f64 = parameters.iter().sum::<f64>() * self.gradient_bytes();
         let buckets =
             self.config.layout.bucket.map_or(1.0, |bucket| (bytes / bucket as f64).floor().clamp(1.0, MAX_BUCKETS));
         code.repeat(buckets as u32, |code| {
             for (holders, count) in self.mesh.holders.iter().zip(parameters) {
                 let bytes = count * self.gradient_bytes() / buckets;
-                let within = code.collective("gradients", ReduceScatter, &holders.shard, bytes);
+                let within =
+                    code.collective("gradients", ReduceScatter, &holders.shard, if with_shards { bytes } else { 0.0 });
                 code.on_stream(within, SHARDS);
                 let share = if with_replicas { bytes / f64::from(holders.shard.size()) } else { 0.0 };
                 let across = code.collective("gradients", AllReduce, &holders.replicas, share);
@@ -74,19 +76,22 @@ impl DataParallel<'_> {
         units.filter(|_| gathers).map(|unit| self.gathering(builder, unit)).collect()
     }
 
-    /// One pass through `units`, whose code is `bodies`: what can go before its input has come, and the rest.
+    /// One pass through `units`, whose code is `bodies`: what can go before its input has come, the pass,
+    /// and what can wait until its output has gone.
     /// `under_way` are the gathers of the step's start from these units on, if this pass is the first to need them.
     pub fn around(
         &self,
         builder: &mut Builder,
         (units, bodies): (&[&Unit], &[BlockId]),
-        pass: Pass,
+        Slot { pass, micro_batch, stretch: [starts, ends], .. }: Slot,
         under_way: &[BlockId],
-        is_last: bool,
-    ) -> [Vec<BlockId>; 2] {
+    ) -> [Vec<BlockId>; 3] {
         let layout = &self.config.layout;
-        let reduces = pass.makes_weight_gradients() && (layout.zero >= 2 || layout.overlap_data && is_last);
-        let own = units.iter().filter(|_| layout.zero == 3 && pass != Pass::WeightGradients);
+        let is_last = micro_batch + 1 == self.config.micro_batches();
+        let reduces = pass.makes_weight_gradients() && (layout.zero >= 2 && ends || layout.overlap_data && is_last);
+        let is_kept_from_forward = layout.pipeline > 1 && layout.virtual_stages == 1;
+        let gathers = layout.zero == 3 && starts && (pass == Pass::Forward || !is_kept_from_forward);
+        let own = units.iter().filter(|_| gathers);
         let gathers: Vec<BlockId> =
             under_way.iter().copied().chain(own.map(|unit| self.gathering(builder, unit))).collect();
         let ahead_of = |index: usize| gathers.len().min(index + 1 + layout.prefetch as usize).max(under_way.len());
@@ -109,22 +114,25 @@ impl DataParallel<'_> {
                 let parameters = std::mem::take(&mut pending);
                 let name = format!("reduce_{}_{}{}", parameters[0], parameters[1], if is_last { "_last" } else { "" });
                 calls.push(builder.function(&name, "data/", |code| {
-                    self.reduce(code, parameters, is_last);
+                    self.reduce(code, parameters, [true, is_last && self.config.software.overlaps_replicas]);
                     if !layout.overlap_data {
                         Self::drain(code);
                     }
                 }));
             }
         }
-        [early, calls]
+        let late = calls.split_off(calls.len() - usize::from(reduces && !units.is_empty()));
+        [early, calls, late]
     }
 
     /// Whatever gradients are left, and the optimiser. `tied` are the parameters that both ends of a pipeline hold.
     pub fn end_of_step(&self, builder: &mut Builder, parameters: Parameters, tied: f64) -> BlockId {
         let layout = &self.config.layout;
         builder.function(&format!("update_{}_{}_{tied}", parameters[0], parameters[1]), "data/", |code| {
-            if layout.zero < 2 && !layout.overlap_data {
-                self.reduce(code, parameters, true);
+            let is_all_left = layout.zero < 2 && !layout.overlap_data;
+            if is_all_left || !self.config.software.overlaps_replicas {
+                Self::drain(code);
+                self.reduce(code, parameters, [is_all_left, true]);
             }
             Self::drain(code);
             code.scope = crate::PIPELINE_SOURCE;

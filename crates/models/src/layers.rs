@@ -59,7 +59,7 @@ impl<'a> Layers<'a> {
         Some(self.config.job.number).filter(|&number| number != NumberType::F8).unwrap_or(NumberType::Bf16)
     }
 
-    /// `passes` are the reads and writes of 16-bit `elements` by perfectly fused kernels, forward and backward.
+    /// `passes` are the reads and writes of 16-bit `elements` by a kernel of its own, forward and backward.
     fn pointwise(&self, name: &'static str, elements: f64, passes: [f64; 2], saved: f64) -> Part {
         let [forward, backward] =
             passes.map(|passes| passes * HALF * elements * self.config.software.elementwise_traffic);

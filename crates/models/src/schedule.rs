@@ -13,6 +13,8 @@ pub struct Slot {
     /// Among the stage's own virtual stages.
     pub chunk: u32,
     pub micro_batch: u32,
+    /// Whether it starts, and whether it ends, a stretch of micro-batches through this chunk.
+    pub stretch: [bool; 2],
 }
 
 /// 1F1B and its interleaved form follow arXiv:2104.04473, and zero-bubble is ZB-H1 of arXiv:2401.10241.
@@ -24,7 +26,14 @@ pub fn slots(layout: &Layout, stage: u32, micro_batches: u32) -> Vec<Slot> {
     let in_order = |pass: Pass| {
         let of_round =
             move |index| (0..chunks).flat_map(move |step| round(index).map(move |micro_batch| (step, micro_batch)));
+        // Sharded weights stay whole for a stretch, since gathering them for each micro-batch would stall a pipeline.
+        let stretch = move |micro_batch: u32| match (stages, chunks) {
+            (1, _) => micro_batch..micro_batch + 1,
+            (_, 1) => 0..micro_batches,
+            _ => round((micro_batch / stages).min(rounds - 1)),
+        };
         let slot = move |(step, micro_batch)| Slot {
+            stretch: [stretch(micro_batch).start == micro_batch, stretch(micro_batch).end == micro_batch + 1],
             pass,
             chunk: if pass == Pass::Forward { step } else { chunks - 1 - step },
             micro_batch,

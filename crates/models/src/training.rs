@@ -51,9 +51,9 @@ fn stage(builder: &mut Builder, passes: Passes, stage: u32) -> (BlockId, StageMe
     let chunks: Vec<Vec<Unit>> =
         (0..layout.virtual_stages).map(|chunk| passes.layers.chunk(in_model(chunk) as usize)).collect();
     let (mut known, start) = (FxHashMap::default(), data.start_of_step(builder, chunks.iter().flatten()));
-    let call = |Slot { pass, chunk, micro_batch }| {
+    let call = |slot @ Slot { pass, chunk, micro_batch, stretch }| {
         let ends = [micro_batch == 0, micro_batch + 1 == micro_batches];
-        *known.entry((pass as u8, chunk, ends)).or_insert_with(|| {
+        *known.entry((pass as u8, chunk, ends, stretch)).or_insert_with(|| {
             let mut units: Vec<&Unit> = chunks[chunk as usize].iter().collect();
             if pass != Pass::Forward {
                 units.reverse();
@@ -61,9 +61,9 @@ fn stage(builder: &mut Builder, passes: Passes, stage: u32) -> (BlockId, StageMe
             let bodies: Vec<BlockId> = units.iter().map(|unit| passes.function(builder, unit, pass)).collect();
             let before: usize = chunks[..chunk as usize].iter().map(Vec::len).sum();
             let under_way = start.get(before..).filter(|_| pass == Pass::Forward && ends[0]).unwrap_or_default();
-            let [early, mut calls] = data.around(builder, (&units, &bodies), pass, under_way, ends[1]);
+            let [early, mut calls, late] = data.around(builder, (&units, &bodies), slot, under_way);
             schedule::connect(&passes, builder, in_model(chunk), pass, &mut calls);
-            builder.sequence(pass.name(), [early, calls].concat())
+            builder.sequence(pass.name(), [early, calls, late].concat())
         })
     };
     let mut calls: Vec<BlockId> =
@@ -72,14 +72,22 @@ fn stage(builder: &mut Builder, passes: Passes, stage: u32) -> (BlockId, StageMe
     let parameters = sizes().fold([0.0; 2], add);
     let is_tied = config.model.tied_embeddings && layout.pipeline > 1 && [0, layout.pipeline - 1].contains(&stage);
     calls.push(data.end_of_step(builder, parameters, if is_tied { passes.layers.table_parameters() } else { 0.0 }));
-    let largest = sizes().map(|own| own[0] + own[1]).fold(0.0, f64::max);
-    let is_sharded = |from_zero| data.kept(parameters, from_zero) < parameters[0] + parameters[1];
-    let gathered = if is_sharded(3) { HALF * (layout.prefetch as f64 + 1.0).min(sizes().count() as f64) } else { 0.0 };
+    let is_sharded = |from_zero| f64::from(data.kept(parameters, from_zero) < parameters[0] + parameters[1]);
+    // What is whole at once: some layers, or in a pipeline a virtual stage for each direction.
+    let (largest, copies) = match layout.pipeline {
+        1 => {
+            (sizes().map(|own| own[0] + own[1]).fold(0.0, f64::max), sizes().count().min(layout.prefetch as usize + 1))
+        }
+        _ => (
+            chunks.iter().map(|units| units.iter().flat_map(Unit::parameters).sum()).fold(0.0, f64::max),
+            chunks.len().min(2),
+        ),
+    };
     let memory = StageMemory {
         weights: (HALF * data.kept(parameters, 3)) as u64,
         gradients: (data.gradient_bytes() * data.kept(parameters, 2)) as u64,
         optimizer: (OPTIMIZER_BYTES * data.kept(parameters, 1)) as u64,
-        buffers: (largest * (gathered + if is_sharded(2) { data.gradient_bytes() } else { 0.0 })) as u64,
+        buffers: (largest * (is_sharded(3) * HALF * copies as f64 + is_sharded(2) * data.gradient_bytes())) as u64,
         ..StageMemory::default()
     };
     (builder.repeated("step", calls, 2 * layout.stage_layers.len()), memory)

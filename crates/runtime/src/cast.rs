@@ -91,7 +91,7 @@ pub struct Cast {
 impl Cast {
     /// Every device and communicator on its own, and every call whole.
     pub fn everyone(wiring: &Wiring) -> Self {
-        Self::new(wiring, 0..wiring.programs.len() as u32, 0..wiring.communicators.len() as u32)
+        Self::new(wiring, &wiring.calls(), 0..wiring.programs.len() as u32, 0..wiring.communicators.len() as u32)
     }
 
     /// Equal colours make a class. The partition must be equitable: like devices run one program
@@ -100,6 +100,7 @@ impl Cast {
     /// Every call starts out whole; the client sets [`Plan::script`] where it wants messages.
     pub fn new(
         wiring: &Wiring,
+        calls: &IdVec<CommunicatorId, Vec<Call>>,
         rank_colours: impl Iterator<Item = u32>,
         communicator_colours: impl Iterator<Item = u32>,
     ) -> Self {
@@ -136,7 +137,7 @@ impl Cast {
             };
             classes[class].seats = wiring.seats(classes[class].rank).iter().map(|own| own.as_ref().map(seat)).collect();
         }
-        let calls = wiring.calls();
+
         let plans_of = |(party, details): (PartyId, &Party)| {
             calls[details.communicator].iter().map(move |&call| Plan { party, call, script: None })
         };

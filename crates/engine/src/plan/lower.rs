@@ -7,7 +7,7 @@ use windtunnel_collective::{
 };
 use windtunnel_graph::Graph;
 use windtunnel_machine::{Cluster, Link, Route};
-use windtunnel_runtime::{Call, Communicator};
+use windtunnel_runtime::{Call, Communicator, CommunicatorId, Wiring};
 
 use crate::Lowering;
 
@@ -88,7 +88,31 @@ pub struct Lowered {
     pub mark: u64,
 }
 
-pub fn lower(
+/// Lowers communicators on demand. A large machine has too many to keep, and a run needs only one of each class.
+pub struct Lowerer<'a> {
+    pub graph: &'a Graph,
+    pub wiring: &'a Wiring,
+    pub cluster: &'a Cluster,
+    pub device_of_rank: &'a [u32],
+    pub selector: Selector<'a>,
+    pub lowering: Lowering,
+    pub calls: IdVec<CommunicatorId, Vec<Call>>,
+    /// Those that will probably be asked for again.
+    pub kept: FxHashMap<CommunicatorId, Lowered>,
+}
+
+impl Lowerer<'_> {
+    pub fn lower(&mut self, id: CommunicatorId) -> Result<Lowered> {
+        if let Some(known) = self.kept.remove(&id) {
+            return Ok(known);
+        }
+        let communicator = &self.wiring.communicators[id];
+        let devices: Vec<u32> = communicator.members.iter().map(|&rank| self.device_of_rank[rank as usize]).collect();
+        lower(self.graph, communicator, &self.calls[id], &devices, self.cluster, &mut self.selector, self.lowering)
+    }
+}
+
+fn lower(
     graph: &Graph,
     communicator: &Communicator,
     calls: &[Call],

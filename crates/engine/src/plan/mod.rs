@@ -7,7 +7,7 @@ mod symmetry;
 
 use std::rc::Rc;
 
-use lower::{Lowered, lower};
+use lower::Lowerer;
 use quotient::Quotient;
 use rustc_hash::FxHashMap;
 use symmetry::{Partition, classes_of_program};
@@ -18,7 +18,7 @@ use windtunnel_compute::Prices;
 use windtunnel_graph::Graph;
 use windtunnel_machine::{Cluster, Machine, Protocol};
 use windtunnel_network::{PathId, Paths};
-use windtunnel_runtime::{Cast, CommunicatorId, PlanId, Wiring};
+use windtunnel_runtime::{Cast, PlanId, Wiring};
 
 use crate::{Lowering, Settings};
 
@@ -73,22 +73,29 @@ impl RunPlan {
         let cluster = Cluster::new(machine, settings.placement.devices_needed(graph.devices))?;
         let (device_of_rank, placement) = settings.placement.apply(graph, &cluster, settings.seed)?;
         let (wiring, prices) = (Wiring::new(graph)?, Prices::of(graph, &machine.device, settings.compute)?);
-        let mut selector = Selector::new(&cluster, &settings.preferences);
-        let mut lowered: IdVec<CommunicatorId, Lowered> = IdVec::default();
-        for (communicator, calls) in wiring.communicators.values().zip(wiring.calls().values()) {
-            let devices: Vec<u32> = communicator.members.iter().map(|&rank| device_of_rank[rank as usize]).collect();
-            lowered.push(lower(graph, communicator, calls, &devices, &cluster, &mut selector, settings.lowering)?);
-        }
-        drop(selector);
+        let mut lowerer = Lowerer {
+            graph,
+            wiring: &wiring,
+            cluster: &cluster,
+            device_of_rank: &device_of_rank,
+            selector: Selector::new(&cluster, &settings.preferences),
+            lowering: settings.lowering,
+            calls: wiring.calls(),
+            kept: FxHashMap::default(),
+        };
         let partition = match settings.exhaustive || wiring.ranked_tag.is_some() {
             true => Partition::discrete(&wiring),
-            false => Partition::coarsest(&wiring, &cluster, &lowered),
+            false => Partition::coarsest(&mut lowerer)?,
         };
         let rank_colours = (0..graph.devices).map(|rank| partition.rank(rank));
-        let mut cast =
-            Cast::new(&wiring, rank_colours, wiring.communicators.ids().map(|id| partition.communicator(id)));
+        let mut cast = Cast::new(
+            &wiring,
+            &lowerer.calls,
+            rank_colours,
+            wiring.communicators.ids().map(|id| partition.communicator(id)),
+        );
         let mut quotient = Quotient::new(&cluster, &partition);
-        let courses = chart_courses(machine, &mut cast, &lowered, &mut quotient);
+        let courses = chart_courses(machine, &mut cast, lowerer, &mut quotient)?;
         let lost_symmetry = explain_lost_symmetry(graph, &wiring, &cast, settings);
         Ok(Self { wiring, cast, paths: quotient.paths, prices, courses, device_of_rank, placement, lost_symmetry })
     }
@@ -97,14 +104,14 @@ impl RunPlan {
 fn chart_courses(
     machine: &Machine,
     cast: &mut Cast,
-    lowered: &IdVec<CommunicatorId, Lowered>,
+    mut lowerer: Lowerer,
     quotient: &mut Quotient,
-) -> IdVec<PlanId, Course> {
+) -> Result<IdVec<PlanId, Course>> {
     let mut courses = IdVec::default();
     let no_connections = Rc::new(IdVec::default());
     // A party's plans stand together, in the order of its calls.
     for party in cast.parties.values() {
-        let lowered = &lowered[party.communicator];
+        let lowered = lowerer.lower(party.communicator)?;
         let scripts = lowered.graphs.iter().enumerate().map(|(index, wired)| quotient.script(wired, index, party));
         let scripts: Vec<_> = scripts.map(|(script, originals)| (cast.scripts.push(script), originals)).collect();
         let (mut phase_paths, mut connections) = (FxHashMap::default(), FxHashMap::default());
@@ -157,7 +164,7 @@ fn chart_courses(
             });
         }
     }
-    courses
+    Ok(courses)
 }
 
 fn explain_lost_symmetry(graph: &Graph, wiring: &Wiring, cast: &Cast, settings: &Settings) -> Option<String> {

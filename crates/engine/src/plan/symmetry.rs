@@ -3,12 +3,15 @@
 //! If the partition is equitable, members of a class start alike and see alike neighbours, so they
 //! stay alike: max-min rates are unique, and nothing else breaks a tie between them.
 
-use rustc_hash::FxHashMap;
-use windtunnel_base::{Id, IdVec, mix};
-use windtunnel_machine::{Cluster, Link};
-use windtunnel_runtime::{CommunicatorId, Wiring};
+use std::collections::hash_map::Entry;
 
-use super::lower::{Lowered, WiredGraph};
+use rustc_hash::{FxHashMap, FxHashSet};
+use windtunnel_base::{Id, Result, mix};
+use windtunnel_collective::{RECEIVER_ACCESSES, tidy};
+use windtunnel_machine::{Cluster, Link, Route};
+use windtunnel_runtime::{Call, CommunicatorId, Wiring};
+
+use super::lower::{Lowered, Lowerer, WiredGraph};
 use super::refine::Structure;
 
 /// Keeps the marks of different sorts of vertex apart.
@@ -30,18 +33,18 @@ pub struct Partition {
     colours: Option<Vec<u32>>,
     first_communicator: u32,
     link_vertices: Vec<u32>,
-    /// The first node of each of a communicator's message graphs. Its edges follow its nodes.
-    first_nodes: IdVec<CommunicatorId, Vec<u32>>,
+    /// The first node of each of a communicator's message graphs. Its edges follow its nodes. A channel has none.
+    first_nodes: FxHashMap<(CommunicatorId, usize), u32>,
     sizes: Vec<u32>,
 }
 
 const UNUSED: u32 = u32::MAX;
 
 /// Devices and communicators, joined by who is in which.
-fn membership(wiring: &Wiring, marks: impl Iterator<Item = u64>) -> Structure {
+fn membership(wiring: &Wiring) -> Structure {
     let mut structure = Structure::default();
     structure.add_vertices(wiring.programs.iter().map(|program| mark(Sort::Device, [program.0.into()])));
-    let first = structure.add_vertices(marks.map(|own| mark(Sort::Communicator, [own])));
+    let first = structure.add_vertices(wiring.communicators.values().map(|_| mark(Sort::Communicator, [])));
     for (id, communicator) in wiring.communicators.iter() {
         for (position, &rank) in (0..).zip(&communicator.members) {
             structure.add_edge(rank, first + id.0, if communicator.is_channel { position } else { 2 });
@@ -57,24 +60,52 @@ fn membership(wiring: &Wiring, marks: impl Iterator<Item = u64>) -> Structure {
 
 /// The classes of devices that the program alone leaves, whatever the machine.
 pub fn classes_of_program(wiring: &Wiring) -> usize {
-    let colours = membership(wiring, wiring.communicators.values().map(|_| 0)).refine();
-    rustc_hash::FxHashSet::from_iter(&colours[..wiring.programs.len()]).len()
+    let colours = membership(wiring).refine();
+    FxHashSet::from_iter(&colours[..wiring.programs.len()]).len()
 }
 
 struct Builder<'a> {
     cluster: &'a Cluster,
     structure: Structure,
     link_vertices: Vec<u32>,
+    /// The mark of a channel, by a hash of all that its lowering depends on.
+    channels: FxHashMap<u64, u64>,
+    route: Route,
 }
 
 impl Builder<'_> {
+    fn link_mark(&self, link: Link) -> u64 {
+        let level = self.cluster.level_of(link).map_or(0, |level| level as u64 + 1);
+        mark(Sort::Link, [level, self.cluster.bandwidth(link).to_bits()])
+    }
+
     fn link(&mut self, link: Link) -> u32 {
         if self.link_vertices[link.index()] == UNUSED {
-            let level = self.cluster.level_of(link).map_or(0, |level| level as u64 + 1);
-            let own = mark(Sort::Link, [level, self.cluster.bandwidth(link).to_bits()]);
-            self.link_vertices[link.index()] = self.structure.add_vertices([own]);
+            self.link_vertices[link.index()] = self.structure.add_vertices([self.link_mark(link)]);
         }
         self.link_vertices[link.index()]
+    }
+
+    /// All of a channel's messages take one route, so it needs no vertices for them. Returns its mark.
+    fn add_channel(&mut self, vertex: u32, lowerer: &mut Lowerer, id: CommunicatorId, calls: u64) -> Result<u64> {
+        let members = &lowerer.wiring.communicators[id].members;
+        let [from, to] = [0, 1].map(|end| lowerer.device_of_rank[members[end] as usize]);
+        let mut route = std::mem::take(&mut self.route);
+        self.cluster.route(from, to, &mut route)?;
+        // Like routes may list their links in any order.
+        let mut way = mix(route.latency.0, route.fabrics.into());
+        for (link, weight) in route.loads().chain(lowerer.selector.router.memory_loads(from, to, RECEIVER_ACCESSES)) {
+            let (label, link_vertex) = (tidy(weight).to_bits(), self.link(link));
+            way = way.wrapping_add(mix(label, self.link_mark(link)));
+            self.structure.add_edge(vertex, link_vertex, label);
+        }
+        self.route = route;
+        let level = if from == to { 0 } else { self.cluster.level_between(from, to) };
+        let key = [calls, to.wrapping_sub(from).into(), level as u64].into_iter().fold(way, mix);
+        Ok(match self.channels.entry(key) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(mix(way, lowerer.lower(id)?.mark)),
+        })
     }
 
     fn add_phases(&mut self, vertex: u32, lowered: &Lowered, is_unique: bool) {
@@ -105,7 +136,7 @@ impl Builder<'_> {
             self.structure.add_vertices(graph.edges.values().zip(wired.wires.values()).map(|(edge, wire)| {
                 let [level, solo_level] =
                     [wire.level, wire.solo.1].map(|level| level.map_or(0, |level| level as u64 + 1));
-                let share = windtunnel_collective::tidy(edge.share).to_bits();
+                let share = tidy(edge.share).to_bits();
                 mark(Sort::Edge, [edge.lag.into(), share, level, wire.latency.0, wire.solo.0.to_bits(), solo_level])
             }));
         for (id, node) in graph.nodes.iter() {
@@ -138,31 +169,53 @@ impl Partition {
             colours: None,
             first_communicator,
             link_vertices: Vec::new(),
-            first_nodes: IdVec::default(),
+            first_nodes: FxHashMap::default(),
             sizes: Vec::new(),
         }
     }
 
-    pub fn coarsest(wiring: &Wiring, cluster: &Cluster, lowered: &IdVec<CommunicatorId, Lowered>) -> Self {
-        let structure = membership(wiring, lowered.values().map(|lowered| lowered.mark));
-        let mut builder = Builder { cluster, structure, link_vertices: vec![UNUSED; cluster.links()] };
-        let mut likes: FxHashMap<u64, u32> = FxHashMap::default();
-        lowered.values().for_each(|lowered| *likes.entry(lowered.mark).or_default() += 1);
-        let (first_communicator, mut first_nodes) = (wiring.programs.len() as u32, IdVec::default());
-        for (id, lowered) in lowered.iter() {
-            let (vertex, members) = (first_communicator + id.0, &wiring.communicators[id].members);
-            builder.add_phases(vertex, lowered, likes[&lowered.mark] == 1);
-            first_nodes.push(
-                (0..)
-                    .zip(&lowered.graphs)
-                    .map(|(index, wired)| builder.add_messages(vertex, index, wired, members))
-                    .collect(),
-            );
+    pub fn coarsest(lowerer: &mut Lowerer) -> Result<Self> {
+        let (wiring, cluster) = (lowerer.wiring, lowerer.cluster);
+        let structure = membership(wiring);
+        let link_vertices = vec![UNUSED; cluster.links()];
+        let mut builder =
+            Builder { cluster, structure, link_vertices, channels: FxHashMap::default(), route: Route::default() };
+        let kin = |(id, calls): (CommunicatorId, &Vec<Call>)| {
+            let words = calls.iter().flat_map(|call| [call.kind as u64, call.bytes]);
+            words.fold(wiring.communicators[id].members.len() as u64, mix)
+        };
+        let (kins, mut likes): (Vec<u64>, FxHashMap<u64, u32>) =
+            (lowerer.calls.iter().map(kin).collect(), FxHashMap::default());
+        kins.iter().for_each(|&kin| *likes.entry(kin).or_default() += 1);
+        let (first_communicator, mut first_nodes) = (wiring.programs.len() as u32, FxHashMap::default());
+        let mut seen = FxHashSet::default();
+        for ((id, communicator), kin) in wiring.communicators.iter().zip(kins) {
+            let vertex = first_communicator + id.0;
+            let own = if communicator.is_channel {
+                builder.add_channel(vertex, lowerer, id, kin)?
+            } else {
+                let lowered = lowerer.lower(id)?;
+                builder.add_phases(vertex, &lowered, likes[&kin] == 1);
+                for (index, wired) in lowered.graphs.iter().enumerate() {
+                    first_nodes
+                        .insert((id, index), builder.add_messages(vertex, index as u64, wired, &communicator.members));
+                }
+                let own = lowered.mark;
+                lowerer.kept.extend(seen.insert(own).then_some((id, lowered)));
+                own
+            };
+            builder.structure.marks[vertex as usize] = mark(Sort::Communicator, [own]);
         }
         let colours = builder.structure.refine();
         let mut sizes = vec![0; colours.iter().max().map_or(0, |&most| most as usize + 1)];
         colours.iter().for_each(|&colour| sizes[colour as usize] += 1);
-        Self { colours: Some(colours), first_communicator, link_vertices: builder.link_vertices, first_nodes, sizes }
+        Ok(Self {
+            colours: Some(colours),
+            first_communicator,
+            link_vertices: builder.link_vertices,
+            first_nodes,
+            sizes,
+        })
     }
 
     /// A vertex's colour and the size of its class. Alone, it is known by `own`.
@@ -187,6 +240,9 @@ impl Partition {
 
     /// `item` counts the nodes of a message graph, and then its edges.
     pub fn of_graph(&self, communicator: CommunicatorId, graph: usize, item: u32) -> (u32, f64) {
-        self.class(item, || self.first_nodes[communicator][graph] + item)
+        match self.first_nodes.get(&(communicator, graph)) {
+            Some(first) => self.class(item, || first + item),
+            None => (item, self.class(item, || self.first_communicator + communicator.0).1),
+        }
     }
 }

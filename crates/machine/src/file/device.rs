@@ -7,7 +7,8 @@ use windtunnel_graph::NumberType;
 
 use crate::{Chip, Device};
 
-const CHIP_KEYS: [&str; 14] = [
+const CHIP_KEYS: [&str; 15] = [
+    "narrow_efficiency",
     "matrix_unit",
     "fine_tiles",
     "core_memory",
@@ -53,6 +54,7 @@ fn chip(section: &mut Section) -> Result<Option<Chip>> {
         async_copy: section.or("async_copy", FLAG, "true")?,
         cluster: section.or("cluster", COUNT, "1")?,
         sparse_speedup: section.or("sparse_speedup", RATIO, "1")?,
+        narrow_efficiency: section.or("narrow_efficiency", EFFICIENCY, "1")?,
         tile_overhead: section.or("tile_overhead", TIME, "0 us")?,
         attention_efficiency: section.or("attention_efficiency", EFFICIENCY, "1")?,
         row_overhead: section.or("row_overhead", TIME, "0 ns")?,
