@@ -21,6 +21,7 @@ WINDTUNNEL = ROOT / "target/release/windtunnel"
 PEER = ROOT / "target/simgrid_peer"
 TREE = ROOT / "bench/fat-tree.toml"
 EXAMPLE = ROOT / "examples/step.hlo"
+LLAMA = ROOT / "examples/models/llama3-405b.toml"
 BUFFER = 256 << 20
 EVERY_MESSAGE = ["--exhaustive", "--lowering", "messages"]
 
@@ -200,12 +201,23 @@ def lowerings() -> None:
     row(24, "one, by every algorithm", len(found), f"{median:.1%}", f"{min(found):+.1%} to {max(found):+.1%}")
 
 
+def llama() -> None:
+    header("Llama 3 405B on H100s", "Step", "Wall time", "Peak memory", "Faster than the step by")
+    for devices in (16_384, 131_072):
+        size = ["--devices", devices, "--set", f"train.global_batch={devices // 8}"]
+        timing = timed([WINDTUNNEL, "run", LLAMA, "--machine", "dgx-h100", "--json", *size])
+        step = json.loads(timing.output)["time_s"]
+        costs = f"{timing.seconds:.2f} s", f"{timing.megabytes:.0f} MB"
+        row(f"{devices:,}", f"{step:.2f} s", *costs, f"{step / timing.seconds:.1f}x")
+
+
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
         "reading": reading,
         "chakra": chakra_step,
         "scale": at_scale,
+        "llama": llama,
         "algorithms": every_algorithm,
         "lowerings": lowerings,
     }

@@ -2,10 +2,10 @@
 
 use windtunnel_machine::Machine;
 
-/// Nine in ten published runs lie within this factor of their prediction, in the set that fits worst.
-const FITTED: f64 = 1.15;
-/// Likewise over all sets, when each is predicted with no constant that was fitted to it.
-const HELD_OUT: f64 = 1.3;
+/// Nine in ten runs of the largest published set lie within this factor of their prediction.
+const FITTED: f64 = 1.17;
+/// Likewise when that set is predicted with no constant that was fitted to it.
+const HELD_OUT: f64 = 1.35;
 /// Measured matrix products take this much longer than the peak rates allow, at the median.
 const BEYOND_IDEAL: f64 = 1.6;
 

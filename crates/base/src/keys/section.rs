@@ -125,7 +125,7 @@ impl Section {
         if let Some(value) = self.optional(key, &reader)? {
             return Ok(value);
         }
-        let (value, resolved) = reader(default)?;
+        let (value, resolved) = reader(default).map_err(|error| self.error(error.about(key).message()))?;
         self.note(key, resolved);
         Ok(value)
     }

@@ -48,7 +48,7 @@ impl Program {
         Ok(Self { name, child, timeout, asked: 0, questions: Some(questions), answers })
     }
 
-    /// `None` if the program leaves the kernel to the roofline.
+    /// `None` if the program leaves the kernel to the compute model.
     pub fn ask(&mut self, name: &str, source: Option<&str>, kernel: &Value) -> Result<Option<f64>, Error> {
         self.asked += 1;
         let mut question = json!({"id": self.asked, "name": name, "source": source});

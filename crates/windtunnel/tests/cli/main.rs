@@ -3,11 +3,13 @@
 mod adapters;
 mod calibrate;
 mod chakra;
+mod chip;
 mod commands;
 mod compute;
 mod convert;
 mod goal;
 mod manual;
+mod models;
 mod paragraph;
 mod patterns;
 mod runtime;

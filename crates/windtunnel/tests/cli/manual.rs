@@ -55,7 +55,8 @@ fn its_machines_and_graphs_are_read() {
         {
             for block in blocks(&page, language) {
                 desk.write("shown", block);
-                desk.text(command);
+                let is_model = block.contains("[model]") || block.contains("[dlrm]");
+                desk.text(if is_model { "run shown --machine dgx-h100" } else { command });
                 count += 1;
             }
         }
