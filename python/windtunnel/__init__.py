@@ -1,1 +1,62 @@
-"""Windtunnel."""
+"""Predicts how long a distributed ML or HPC program takes on a machine that you describe.
+
+>>> import windtunnel as wt
+>>> wt.run(wt.generate("stencil-7", [4, 4]), machine="dgx-h100").devices
+16
+"""
+
+from ._commands import calibrate, collective, convert, run, traffic, validate
+from ._errors import CaptureError, Error, InputError, OutsideError, StuckError
+from ._frameworks import from_jax, from_tensorflow, from_torch, jax_mesh
+from ._graph import Graph, Node
+from ._host import HostTimer
+from ._machine import Machine, machines
+from ._native import VERSION as _VERSION
+from ._options import Options
+from ._records import Table
+from ._results import Calibration, CollectiveRun, Inspection, Kernel, Run, TrafficRun, Validation
+from ._runtime import CollectiveAction, LocalAction, MessageAction, Runtime
+from ._schedule import Schedule
+from ._workload import Workload, generate, load, parse
+
+__version__ = _VERSION
+__all__ = [
+    "Calibration",
+    "CaptureError",
+    "CollectiveAction",
+    "CollectiveRun",
+    "Error",
+    "Graph",
+    "HostTimer",
+    "InputError",
+    "Inspection",
+    "Kernel",
+    "LocalAction",
+    "Machine",
+    "MessageAction",
+    "Node",
+    "Options",
+    "OutsideError",
+    "Run",
+    "Runtime",
+    "Schedule",
+    "StuckError",
+    "Table",
+    "TrafficRun",
+    "Validation",
+    "Workload",
+    "calibrate",
+    "collective",
+    "convert",
+    "from_jax",
+    "from_tensorflow",
+    "from_torch",
+    "generate",
+    "jax_mesh",
+    "load",
+    "machines",
+    "parse",
+    "run",
+    "traffic",
+    "validate",
+]

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser};
-use windtunnel_base::MAX_DEVICES;
 use windtunnel_base::units::{parse_count, parse_time};
+use windtunnel_base::{Diagnostic, MAX_DEVICES};
 
 use crate::{Error, Machine, Options, ReadOptions, Workload};
 
@@ -92,6 +92,10 @@ pub struct WorkloadFlags {
 
 impl WorkloadFlags {
     pub fn load(&self, machine: Option<&Machine>, settings: &[String]) -> Result<Workload, Error> {
+        Workload::load(&self.workload, &self.options(machine, settings)?)
+    }
+
+    pub fn options(&self, machine: Option<&Machine>, settings: &[String]) -> Result<ReadOptions, Error> {
         let options = settings.iter().fold(ReadOptions::default(), |options, setting| options.set(setting));
         let options = self.devices.into_iter().fold(options, ReadOptions::devices);
         let options =
@@ -101,9 +105,7 @@ impl WorkloadFlags {
             self.trip_count.iter().fold(options, |options, (name, trips)| options.trip_count(name.as_deref(), *trips));
         let options =
             self.branch.iter().fold(options, |options, (name, probabilities)| options.branch(name, probabilities));
-        let options =
-            self.kernel_cost.iter().try_fold(options, |options, (name, cost)| options.kernel_cost(name, cost))?;
-        Workload::load(&self.workload, &options)
+        self.kernel_cost.iter().try_fold(options, |options, (name, cost)| options.kernel_cost(name, cost))
     }
 }
 
@@ -116,6 +118,13 @@ pub struct MachineFlags {
     /// parallel.tensor=8. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+}
+
+/// Clap's cause alone, without its usage.
+pub(crate) fn cause(error: &clap::Error) -> Diagnostic {
+    let text = error.to_string();
+    let cause: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
+    Diagnostic::new(cause.join(" ").trim_start_matches("error: "))
 }
 
 /// Those of a model workload, and those of the machine.

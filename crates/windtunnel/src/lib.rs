@@ -21,8 +21,12 @@
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+pub mod bindings;
 mod calibration;
 mod collective;
+#[doc(hidden)]
+pub mod command;
 mod compute;
 mod convert;
 mod error;

@@ -187,7 +187,7 @@ impl Options {
     }
 }
 
-fn read_algorithm(file: &str, text: &str, kind: Option<CollectiveKind>) -> Result<OwnAlgorithm> {
+pub(crate) fn read_algorithm(file: &str, text: &str, kind: Option<CollectiveKind>) -> Result<OwnAlgorithm> {
     let read = windtunnel_custom::read(file, text)?;
     if let Some(kind) = kind.filter(|&kind| kind != read.kind) {
         return Err(

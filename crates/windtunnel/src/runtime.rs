@@ -199,9 +199,7 @@ impl Runtime {
         ranks: Option<&[u32]>,
     ) -> Result<Self, Error> {
         let flags = RunFlags::try_parse_from(arguments.iter().map(AsRef::as_ref)).map_err(|error| {
-            let text = error.to_string();
-            let cause: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
-            let error = Diagnostic::new(cause.join(" ").trim_start_matches("error: "));
+            let error = crate::flags::cause(&error);
             Error::input(
                 error
                     .with_help("give a workload and the flags of `windtunnel run`, as in: step.hlo --machine dgx-h100"),

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from .._errors import CaptureError
+
+__all__ = ["CaptureError", "Captured"]
+
 
 @dataclass(frozen=True)
 class Captured:
@@ -15,7 +19,3 @@ class Captured:
     devices: int | None = None
     # Codes of the reader's own warnings that the capture has dealt with.
     settled: tuple[str, ...] = ()
-
-
-class CaptureError(Exception):
-    """A program could not be captured. The message says why, and what to do."""

@@ -5,7 +5,7 @@ mod quotient;
 mod refine;
 mod symmetry;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use lower::Lowerer;
 use quotient::Quotient;
@@ -48,7 +48,7 @@ pub struct Course {
     pub seconds: f64,
     /// Empty for a scripted call, which has connections instead.
     pub stages: Vec<(Stage, PathId)>,
-    pub connections: Rc<IdVec<EdgeId, Connection>>,
+    pub connections: Arc<IdVec<EdgeId, Connection>>,
     /// For one communicator and each byte of buffer: bytes sent, and bytes into each fabric.
     pub sent: f64,
     pub fabric_shares: Vec<f64>,
@@ -108,7 +108,7 @@ fn chart_courses(
     quotient: &mut Quotient,
 ) -> Result<IdVec<PlanId, Course>> {
     let mut courses = IdVec::default();
-    let no_connections = Rc::new(IdVec::default());
+    let no_connections = Arc::new(IdVec::default());
     // A party's plans stand together, in the order of its calls.
     for party in cast.parties.values() {
         let lowered = lowerer.lower(party.communicator)?;
@@ -140,7 +140,7 @@ fn chart_courses(
                 };
                 connections
                     .entry((index, protocol))
-                    .or_insert_with(|| Rc::new(scripts[index].1.values().map(connection).collect()))
+                    .or_insert_with(|| Arc::new(scripts[index].1.values().map(connection).collect()))
             });
             let memory_rate = routed.memory_share * plan.call.bytes as f64 / timing.seconds;
             let memory_load = memory_rate / (machine.device.memory_bandwidth * machine.device.memory_efficiency);

@@ -68,7 +68,7 @@ fn save(path: &Path, answers: &IndexMap<String, Answer>) -> Result<(), Error> {
 }
 
 /// All that a kernel's time may depend on.
-fn describe(graph: &Graph, op: OpId) -> Value {
+pub fn describe(graph: &Graph, op: OpId) -> Value {
     let OpKind::Compute(work) = graph.ops[op].kind else { return Value::Null };
     let work = &graph.works[work];
     let product = |&Matmul { number, batch, m, n, k, flops }: &Matmul| json!({"type": number.name(), "batch": batch, "m": m, "n": n, "k": k, "flops": flops});

@@ -17,8 +17,12 @@ use crate::{Error, Machine, Options};
 
 pub(crate) const MAX_TABLE_BYTES: u64 = 256 << 20;
 
-#[derive(Clone, Debug, Default)]
+/// `None` cancels the run.
+type Function = dyn Fn(&serde_json::Value) -> Option<Option<f64>> + Send + Sync;
+
+#[derive(Clone, Default)]
 pub(crate) struct Models {
+    pub function: Option<std::sync::Arc<Function>>,
     pub table: Option<PathBuf>,
     pub program: Option<Vec<String>>,
     pub cache: Option<PathBuf>,
@@ -28,7 +32,7 @@ pub(crate) struct Models {
 
 impl Models {
     pub fn is_outside(&self) -> bool {
-        self.table.is_some() || self.program.is_some()
+        self.table.is_some() || self.program.is_some() || self.function.is_some()
     }
 }
 
@@ -98,9 +102,22 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
         priced.caveats.push(Caveat::new("ignored-setting", message));
     }
     let examples: Vec<OpId> = unpriced.values().map(|ops| ops[0]).collect();
-    let answers = match &models.program {
-        Some(command) => cache::ask_all(command, graph, &examples, machine, options)?,
-        None => vec![None; examples.len()],
+    let answers = match (&models.program, &models.function) {
+        (Some(command), _) => cache::ask_all(command, graph, &examples, machine, options)?,
+        (_, Some(function)) => {
+            let ask = |&op: &OpId| {
+                let mut kernel = cache::describe(graph, op);
+                kernel["name"] = graph.op_name(op).into();
+                kernel["source"] = graph.ops[op].source.map(|source| graph.text(graph.sources[source].name)).into();
+                function(&kernel)
+            };
+            examples
+                .iter()
+                .map(ask)
+                .collect::<Option<_>>()
+                .ok_or(Error::failure(windtunnel_engine::Failure::Cancelled))?
+        }
+        _ => vec![None; examples.len()],
     };
     let mut fallback = None;
     for (op, answer) in unpriced.values().zip(answers).flat_map(|(ops, answer)| ops.iter().map(move |&op| (op, answer)))
@@ -108,7 +125,8 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
         match answer {
             Some(seconds) => settle(&mut priced, op, seconds),
             None if priced.ops[op].caveat.is_none() => {
-                let message = "Some kernels have no time from the table or the program, and follow the compute model.";
+                let message =
+                    "Some kernels have no time from the table, program or function, and follow the compute model.";
                 let caveat = Caveat::new("unmeasured-op", message);
                 priced.ops[op].caveat = Some(*fallback.get_or_insert_with(|| priced.caveats.push(caveat)));
             }

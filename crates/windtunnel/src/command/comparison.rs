@@ -1,14 +1,14 @@
 //! The `collective` command: one time, a table like that of nccl-tests, or algorithms side by side.
 
+use crate::{Collective, CollectiveRun, Warning};
 use serde::Serialize;
-use windtunnel::{Collective, CollectiveRun, Warning};
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count};
 
-use crate::arguments::{CollectiveFlags, Sizes};
-use crate::summary::{self, row};
-use crate::table::{table, wrap};
-use crate::{Failure, plot, progress, render, write_file};
+use crate::command::arguments::{CollectiveFlags, Sizes};
+use crate::command::summary::{self, row};
+use crate::command::table::{table, wrap};
+use crate::command::{Failure, plot, progress, render, write_file};
 
 /// One algorithm over all sizes.
 #[derive(Serialize)]
@@ -59,7 +59,7 @@ pub fn execute(flags: &CollectiveFlags, json: bool, progress: &progress::Display
         let run = |(index, &bytes)| {
             let options =
                 progress.attach_to_part(options.clone(), place * sizes.len() + index, names.len() * sizes.len());
-            windtunnel::collective(&collective(bytes)?, &machine, &options)
+            crate::collective(&collective(bytes)?, &machine, &options)
         };
         match sizes.iter().enumerate().map(run).collect::<Result<Vec<_>, _>>() {
             Ok(runs) => comparison.series.push(Series { algorithm, runs }),

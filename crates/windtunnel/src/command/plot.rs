@@ -1,11 +1,11 @@
 //! Time and bus bandwidth against size, as SVG.
 
-use windtunnel::CollectiveRun;
+use crate::CollectiveRun;
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_seconds, show_si};
 
-use crate::comparison::Series;
-use crate::table::shorten;
+use crate::command::comparison::Series;
+use crate::command::table::shorten;
 
 /// Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];

@@ -1,25 +1,28 @@
-//! The `windtunnel` command.
+//! The `windtunnel` command. This module is no part of the public interface.
+
+#![allow(missing_docs)]
 
 mod adapter;
 mod arguments;
+mod capture;
 mod comparison;
 mod model_summary;
 mod plot;
 mod progress;
-mod summary;
+pub mod summary;
 mod table;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
-use std::process::ExitCode;
 
+use crate::flags::{RunFlags, load_machine, split_settings};
+use crate::{Error, ErrorKind, Machine, Measurements, Options, Workload};
 use adapter::Adapter;
 use arguments::{Arguments, Command};
 use clap::Parser;
 use serde::Serialize;
 use serde_json::json;
-use windtunnel::flags::{RunFlags, load_machine, split_settings};
-use windtunnel::{Error, ErrorKind, Machine, Measurements, Options, Workload};
 use windtunnel_base::printable;
 
 /// Why the command ends without a result.
@@ -46,13 +49,13 @@ impl From<Error> for Failure {
 }
 
 /// Refuses an output that the command line names a second time, which is as an input.
-fn check_output(path: &Path) -> Result<(), Failure> {
+fn check_output(path: &Path, words: &[OsString]) -> Result<(), Failure> {
     let Some(own) = path.canonicalize().ok().filter(|own| own.is_file() || own.is_dir()) else { return Ok(()) };
     let names_it = |word: &String| {
         let value = word.split_once('=').map_or(word.as_str(), |(_, value)| value);
         [word, value].iter().any(|name| Path::new(name).canonicalize().is_ok_and(|other| other == own))
     };
-    let words: Vec<String> = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into()).collect();
+    let words: Vec<String> = words.iter().skip(2).map(|word| word.to_string_lossy().into()).collect();
     let inputs = words.windows(2).filter(|pair| pair[0] != "--to").map(|pair| &pair[1]).chain(words.first());
     match inputs.filter(|word| names_it(word)).count() {
         0 | 1 => Ok(()),
@@ -61,7 +64,6 @@ fn check_output(path: &Path) -> Result<(), Failure> {
 }
 
 fn write_file(path: &Path, content: &str) -> Result<(), Failure> {
-    check_output(path)?;
     let failed =
         |error| Failure { status: 1, message: printable(&format!("cannot write {}: {error}", path.display())) };
     windtunnel_base::files::write_atomically(path, content.as_bytes()).map_err(failed)
@@ -75,22 +77,27 @@ fn render<T: Serialize>(as_json: bool, result: &T, summarise: impl FnOnce(&T) ->
     }
 }
 
-fn wrote(as_json: bool, output: &Path, warnings: &[windtunnel::Warning]) -> String {
+fn wrote(as_json: bool, output: &Path, warnings: &[crate::Warning]) -> String {
     let output = output.display().to_string();
     render(as_json, &json!({"output": output, "warnings": warnings}), |_| {
         format!("Wrote {}\n{}", printable(&output), summary::warnings(warnings))
     })
 }
 
-fn execute(Arguments { command, json }: Arguments, progress: &progress::Display) -> Result<String, Failure> {
+fn execute(
+    Arguments { command, json }: Arguments,
+    words: &[OsString],
+    progress: &progress::Display,
+) -> Result<String, Failure> {
+    command.output().map_or(Ok(()), |path| check_output(path, words))?;
     Ok(match command {
         Command::Run { workload, machine, log, top, models } => {
             let result = match Adapter::named(&models.simulation.network.network) {
                 Some(_) if log.is_some() => return Err(Failure::input("--log needs one of Windtunnel's own networks")),
-                Some(adapter) => adapter.run()?,
+                Some(adapter) => adapter.run(words)?,
                 None => {
                     let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
-                    windtunnel::run(&workload, &machine, &progress.attach(options.log(log.is_some())))?
+                    crate::run(&workload, &machine, &progress.attach(options.log(log.is_some())))?
                 }
             };
             log.iter().zip(&result.log).try_for_each(|(path, lines)| write_file(path, lines))?;
@@ -100,14 +107,14 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
             let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
             render(
                 json,
-                &windtunnel::validate(&workload, against, &machine, &progress.attach(options))?,
+                &crate::validate(&workload, against, &machine, &progress.attach(options))?,
                 summary::validation,
             )
         }
         Command::Inspect { workload, set } => render(json, &workload.load(None, &set)?.inspect(), summary::inspection),
         Command::Collective(flags) => comparison::execute(&flags, json, progress)?,
         Command::Traffic { flows, devices, machine, network } => {
-            let result = windtunnel::traffic(flows, devices, &machine.load()?, &progress.attach(network.options()?))?;
+            let result = crate::traffic(flows, devices, &machine.load()?, &progress.attach(network.options()?))?;
             render(json, &result, summary::traffic)
         }
         Command::Machines { name: None, .. } => {
@@ -131,7 +138,7 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
             let machine = machine.load()?;
             let mut measurements = Measurements::default();
             logs.iter().try_for_each(|log| measurements.read(log, &machine, kind.as_deref(), devices))?;
-            let result = windtunnel::calibrate(&measurements, &machine, &progress.attach(Options::default()))?;
+            let result = crate::calibrate(&measurements, &machine, &progress.attach(Options::default()))?;
             write_file(&output, &result.machine_file)?;
             render(json, &result, |result| summary::calibration(result, &output))
         }
@@ -145,16 +152,13 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
                 to.eq_ignore_ascii_case("paragraph") && output.extension().is_some_and(|ending| ending == "textproto");
             let (format, options) =
                 (if wants_text { "paragraph-text" } else { &to }, progress.attach(models.options()?));
-            let converted = windtunnel::convert(
-                &workload.load(machine.as_ref(), &of_workload)?,
-                format,
-                machine.as_ref(),
-                &options,
-            )?;
-            check_output(&output)?;
+            let converted =
+                crate::convert(&workload.load(machine.as_ref(), &of_workload)?, format, machine.as_ref(), &options)?;
+
             converted.write(&output)?;
             wrote(json, &output, &converted.warnings)
         }
+        Command::Capture { .. } => unreachable!("`main` hands it on"),
         Command::Generate { pattern, grid, cells, steps, output } => {
             write_file(&output, &Workload::generate(&pattern, &grid.0, cells, steps)?.to_text())?;
             wrote(json, &output, &[])
@@ -162,10 +166,17 @@ fn execute(Arguments { command, json }: Arguments, progress: &progress::Display)
     })
 }
 
-fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+/// Returns the exit status. `words` start with the program's name.
+pub fn main(words: &[OsString]) -> u8 {
+    let arguments = match Arguments::try_parse_from(words) {
+        Ok(arguments) => arguments,
+        Err(help) => return help.print().map_or(1, |()| help.exit_code() as u8),
+    };
+    if let Command::Capture { .. } = arguments.command {
+        return capture::run(&words[1..]).unwrap_or_else(report);
+    }
     let progress = progress::Display::start();
-    let outcome = execute(arguments, &progress);
+    let outcome = execute(arguments, words, &progress);
     progress.finish();
     let printed = outcome.and_then(|text| {
         let mut out = std::io::stdout().lock();
@@ -177,12 +188,11 @@ fn main() -> ExitCode {
             _ => Ok(()),
         }
     });
-    printed.map_or_else(
-        |Failure { status, message }| {
-            // With standard error closed there is nobody left to tell.
-            let _ = writeln!(std::io::stderr(), "error: {message}");
-            ExitCode::from(status)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    printed.map_or_else(report, |()| 0)
+}
+
+fn report(Failure { status, message }: Failure) -> u8 {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "error: {message}");
+    status
 }

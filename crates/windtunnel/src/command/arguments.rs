@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::flags::{MachineFlags, ModelFlags, NetworkFlags, Shape, SimulationFlags, WorkloadFlags, devices, shape};
 use clap::{Args, Parser, Subcommand};
-use windtunnel::flags::{
-    MachineFlags, ModelFlags, NetworkFlags, Shape, SimulationFlags, WorkloadFlags, devices, shape,
-};
 use windtunnel_base::units::{parse_bytes, parse_count};
 
 /// Predicts how long a distributed ML or HPC program takes on a machine that you describe.
@@ -164,6 +162,12 @@ Examples:
         #[command(flatten)]
         models: ModelFlags,
     },
+    /// Record a step of an unchanged JAX, PyTorch or TensorFlow script; see `capture --help`
+    #[command(disable_help_flag = true)]
+    Capture {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<std::ffi::OsString>,
+    },
     /// Write the graph of a standard HPC pattern
     #[command(after_help = "Example:\n  windtunnel generate stencil-27 --grid 8x8x8 --cells 256 --output stencil.wtg")]
     Generate {
@@ -182,6 +186,20 @@ Examples:
         #[arg(long, value_name = "FILE")]
         output: PathBuf,
     },
+}
+
+impl Command {
+    pub fn output(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Run { log: path, .. }
+            | Self::Machines { svg: path, .. }
+            | Self::Collective(CollectiveFlags { plot: path, .. }) => path.as_ref(),
+            Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
+                Some(output)
+            }
+            Self::Validate { .. } | Self::Inspect { .. } | Self::Traffic { .. } | Self::Capture { .. } => None,
+        }
+    }
 }
 
 #[derive(Args)]

@@ -1,14 +1,14 @@
 //! Results as short text.
 
-use windtunnel::{
+use crate::{
     Calibration, CollectiveRun, Comparison, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun,
     Validation, Warning,
 };
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
 
-use crate::model_summary;
-use crate::table::{shorten, table, wrap};
+use crate::command::model_summary;
+use crate::command::table::{shorten, table, wrap};
 
 /// Rows of a list that may be as long as the workload.
 const LISTED: usize = 8;

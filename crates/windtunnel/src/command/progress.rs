@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use crate::Options;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use windtunnel::Options;
 use windtunnel_base::printable;
 use windtunnel_base::units::show_seconds;
 

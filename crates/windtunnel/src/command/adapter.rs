@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use windtunnel::Run;
+use crate::Run;
 
-use crate::Failure;
+use crate::command::Failure;
 
 /// Each adapter's name, and the Debian package that it is built against.
 const ADAPTERS: [(&str, &str); 2] = [("simgrid", "libsimgrid-dev"), ("ns3", "libns3-dev")];
@@ -45,9 +45,9 @@ impl Adapter {
     }
 
     /// Runs the adapter on the arguments that `run` was given.
-    pub fn run(&self) -> Result<Run, Failure> {
+    pub fn run(&self, words: &[OsString]) -> Result<Run, Failure> {
         let (mut given, mut passed) =
-            (std::env::args_os().skip_while(|word| word != "run").skip(1), Vec::<OsString>::new());
+            (words.iter().cloned().skip_while(|word| word != "run").skip(1), Vec::<OsString>::new());
         while let Some(word) = given.next() {
             let text = word.to_string_lossy();
             match OWN_FLAGS.iter().find(|(flag, _)| text.split('=').next() == Some(flag)) {

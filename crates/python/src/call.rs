@@ -1,0 +1,73 @@
+//! Runs the library with the GIL released, and brings back whatever Python raised meanwhile.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use windtunnel::{Error, ErrorKind, Options, bindings, flags};
+
+pyo3::import_exception!(windtunnel._errors, InputError);
+pyo3::import_exception!(windtunnel._errors, StuckError);
+pyo3::import_exception!(windtunnel._errors, OutsideError);
+
+/// Taking the GIL may mean waiting for another thread, so it is not done at every report of progress.
+const LISTEN_EVERY: Duration = Duration::from_millis(100);
+
+pub fn raised(error: Error) -> PyErr {
+    match error.kind() {
+        ErrorKind::Stuck => StuckError::new_err(error.to_string()),
+        ErrorKind::Outside => OutsideError::new_err(error.to_string()),
+        _ => InputError::new_err(error.to_string()),
+    }
+}
+
+/// The options as `windtunnel._options` hands them over.
+#[derive(FromPyObject)]
+pub struct Settings {
+    flags: Vec<String>,
+    /// Each with its name.
+    schedules: Vec<(String, String)>,
+    compute: Option<Py<PyAny>>,
+    progress: Option<Py<PyAny>>,
+}
+
+#[derive(Clone, Default)]
+struct Exception(Arc<Mutex<Option<PyErr>>>);
+
+impl Exception {
+    fn catch<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Option<T> {
+        Python::attach(call).map_err(|error| self.0.lock().map(|mut slot| *slot = Some(error)).ok()).ok()
+    }
+}
+
+impl Settings {
+    fn options(self, exception: &Exception) -> Result<Options, Error> {
+        let mut options = bindings::parse::<flags::ModelFlags>(&self.flags)?.options()?;
+        for (name, text) in &self.schedules {
+            options = bindings::with_schedule(options, name, text)?;
+        }
+        if let Some(compute) = self.compute {
+            let exception = exception.clone();
+            options = bindings::with_compute_function(options, move |kernel| {
+                exception.catch(|py| compute.call1(py, (kernel.to_string(),))?.extract(py))
+            })?;
+        }
+        let (exception, listened) = (exception.clone(), Mutex::new(Instant::now()));
+        Ok(options.on_progress(move |progress| {
+            let Some(mut last) = listened.lock().ok().filter(|last| last.elapsed() > LISTEN_EVERY) else { return true };
+            *last = Instant::now();
+            let listen = |py: Python| {
+                py.check_signals()?;
+                self.progress.iter().try_for_each(|report| report.call1(py, (progress.share,)).map(drop))
+            };
+            exception.catch(listen).is_some()
+        }))
+    }
+
+    pub fn call<T: Send>(self, py: Python, work: impl FnOnce(Options) -> Result<T, Error> + Send) -> PyResult<T> {
+        let exception = Exception::default();
+        let outcome = py.detach(|| work(self.options(&exception)?));
+        outcome
+            .map_err(|error| exception.0.lock().ok().and_then(|mut slot| slot.take()).unwrap_or_else(|| raised(error)))
+    }
+}

@@ -1,0 +1,219 @@
+//! `windtunnel._native`, which `python/windtunnel` wraps. Results cross as the JSON that the command
+//! line prints, most of them with their summary. This crate never knows anything beneath `windtunnel`.
+
+mod call;
+mod runtime;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use call::{Settings, raised};
+use pyo3::prelude::*;
+use serde::Serialize;
+use windtunnel::command::summary;
+use windtunnel::flags::WorkloadFlags;
+use windtunnel::{Error, bindings};
+
+/// JSON, and the summary.
+type Answer = (String, String);
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("results have text keys")
+}
+
+fn answer<T: Serialize>(result: T, summarise: impl FnOnce(&T) -> String) -> Answer {
+    (to_json(&result), summarise(&result))
+}
+
+fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
+    py.detach(work).map_err(raised)
+}
+
+#[pyclass(frozen)]
+struct Machine(windtunnel::Machine);
+
+#[pymethods]
+impl Machine {
+    #[new]
+    fn new(name: &str, settings: Vec<String>) -> PyResult<Self> {
+        windtunnel::flags::load_machine(name, &settings).map(Self).map_err(raised)
+    }
+
+    #[staticmethod]
+    fn presets() -> Vec<&'static str> {
+        windtunnel::Machine::presets().collect()
+    }
+
+    fn to_json(&self) -> String {
+        to_json(&self.0)
+    }
+
+    fn to_toml(&self) -> String {
+        self.0.to_toml()
+    }
+
+    fn survey(&self, py: Python, devices: Option<u32>) -> PyResult<String> {
+        detached(py, || self.0.survey(devices).map(|fabrics| to_json(&fabrics)))
+    }
+
+    fn draw(&self, py: Python, devices: Option<u32>) -> PyResult<String> {
+        detached(py, || self.0.draw(devices))
+    }
+}
+
+#[pyclass(frozen)]
+struct Workload(windtunnel::Workload);
+
+#[pymethods]
+impl Workload {
+    /// `flags` end in the path, or in the name of `text`.
+    #[new]
+    fn new(
+        py: Python,
+        flags: Vec<String>,
+        text: Option<&str>,
+        settings: Vec<String>,
+        machine: Option<&Machine>,
+        settled: Vec<String>,
+        warnings: Vec<(String, String)>,
+    ) -> PyResult<Self> {
+        detached(py, || {
+            let (parsed, machine) = (bindings::parse::<WorkloadFlags>(&flags)?, machine.map(|machine| &machine.0));
+            let mut workload = match text.zip(flags.last()) {
+                Some((text, name)) => windtunnel::Workload::parse(name, text, &parsed.options(machine, &settings)?)?,
+                None => parsed.load(machine, &settings)?,
+            };
+            bindings::amend_warnings(&mut workload, &settled, &warnings);
+            Ok(Self(workload))
+        })
+    }
+
+    #[staticmethod]
+    fn generate(py: Python, pattern: &str, grid: Vec<u32>, cells: u64, steps: u64) -> PyResult<String> {
+        detached(py, || windtunnel::Workload::generate(pattern, &grid, cells, steps).map(|own| own.to_text()))
+    }
+
+    fn inspect(&self, py: Python) -> Answer {
+        py.detach(|| answer(self.0.inspect(), summary::inspection))
+    }
+
+    fn to_text(&self, py: Python) -> String {
+        py.detach(|| self.0.to_text())
+    }
+
+    fn collectives(&self) -> Vec<(&'static str, u32)> {
+        bindings::collectives(&self.0).into_iter().collect()
+    }
+
+    /// Returns the log too.
+    fn run(&self, py: Python, machine: &Machine, settings: Settings, log: bool) -> PyResult<(String, Option<String>)> {
+        settings.call(py, |options| {
+            windtunnel::run(&self.0, &machine.0, &options.log(log)).map(|run| (to_json(&run), run.log))
+        })
+    }
+
+    fn validate(&self, py: Python, against: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
+        settings.call(py, |options| {
+            Ok(answer(windtunnel::validate(&self.0, against, &machine.0, &options)?, summary::validation))
+        })
+    }
+
+    /// Returns the warnings.
+    fn convert(
+        &self,
+        py: Python,
+        format: &str,
+        output: PathBuf,
+        machine: Option<&Machine>,
+        settings: Settings,
+    ) -> PyResult<String> {
+        settings.call(py, |options| {
+            let converted = windtunnel::convert(&self.0, format, machine.map(|machine| &machine.0), &options)?;
+            converted.write(output).map(|()| to_json(&converted.warnings))
+        })
+    }
+}
+
+#[pyfunction]
+fn collective(
+    py: Python,
+    kind: &str,
+    bytes: u64,
+    devices: u32,
+    loads: Option<Vec<u32>>,
+    machine: &Machine,
+    settings: Settings,
+) -> PyResult<Answer> {
+    settings.call(py, |options| {
+        let collective =
+            loads.iter().fold(windtunnel::Collective::new(kind, bytes, devices)?, |even, loads| even.loads(loads));
+        Ok(answer(windtunnel::collective(&collective, &machine.0, &options)?, |run| {
+            summary::collective(run, &machine.0)
+        }))
+    })
+}
+
+#[pyfunction]
+fn traffic(
+    py: Python,
+    flows: PathBuf,
+    devices: Option<u32>,
+    machine: &Machine,
+    settings: Settings,
+) -> PyResult<Answer> {
+    settings
+        .call(py, |options| Ok(answer(windtunnel::traffic(flows, devices, &machine.0, &options)?, summary::traffic)))
+}
+
+#[pyfunction]
+fn calibrate(
+    py: Python,
+    logs: Vec<PathBuf>,
+    output: PathBuf,
+    kind: Option<&str>,
+    devices: Option<u32>,
+    machine: &Machine,
+    settings: Settings,
+) -> PyResult<Answer> {
+    settings.call(py, |options| {
+        let mut measurements = windtunnel::Measurements::default();
+        logs.iter().try_for_each(|log| measurements.read(log, &machine.0, kind, devices))?;
+        let result = windtunnel::calibrate(&measurements, &machine.0, &options)?;
+        bindings::write(&output, &result.machine_file)?;
+        Ok(answer(result, |result| summary::calibration(result, &output)))
+    })
+}
+
+#[pyfunction]
+fn summarise_run(json: &str, top: usize) -> PyResult<String> {
+    let run = serde_json::from_str(json).map_err(|error| pyo3::exceptions::PyValueError::new_err(error.to_string()))?;
+    Ok(summary::run(&run, top))
+}
+
+#[pyfunction]
+fn parse_bytes(text: &str) -> PyResult<u64> {
+    bindings::parse_bytes(text).map_err(raised)
+}
+
+#[pyfunction]
+fn is_workload_setting(setting: &str) -> bool {
+    bindings::is_workload_setting(setting)
+}
+
+#[pyfunction]
+fn command(py: Python, words: Vec<OsString>) -> u8 {
+    py.detach(|| windtunnel::command::main(&words))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::runtime::Runtime;
+    #[pymodule_export]
+    use super::{
+        Machine, Workload, calibrate, collective, command, is_workload_setting, parse_bytes, summarise_run, traffic,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

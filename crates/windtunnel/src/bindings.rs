@@ -1,0 +1,74 @@
+//! What the Python package needs beyond the public interface. This module is no part of that interface.
+
+#![allow(missing_docs)]
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use clap::{Args, FromArgMatches};
+use serde_json::Value;
+use windtunnel_base::Diagnostic;
+use windtunnel_graph::{Caveat, Groups, OpKind};
+
+use crate::options::read_algorithm;
+use crate::{Error, Options, Workload};
+
+pub use windtunnel_models::is_own_setting as is_workload_setting;
+
+/// Reads one group of the command line's flags.
+pub fn parse<Flags: Args + FromArgMatches>(words: &[String]) -> Result<Flags, Error> {
+    let command = Flags::augment_args(clap::Command::new("windtunnel").no_binary_name(true).disable_help_flag(true));
+    command
+        .try_get_matches_from(words)
+        .and_then(|found| Flags::from_arg_matches(&found))
+        .map_err(|error| Error::input(crate::flags::cause(&error)))
+}
+
+pub fn parse_bytes(text: &str) -> Result<u64, Error> {
+    windtunnel_base::units::parse_bytes(text).map_err(Error::input)
+}
+
+pub fn write(path: &std::path::Path, text: &str) -> Result<(), Error> {
+    windtunnel_base::files::write_atomically(path, text.as_bytes()).map_err(|error| Error::write(path, &error))
+}
+
+/// `function` hears of each distinct kernel as a compute program would. `None` from it cancels the run.
+pub fn with_compute_function(
+    mut options: Options,
+    function: impl Fn(&Value) -> Option<Option<f64>> + Send + Sync + 'static,
+) -> Result<Options, Error> {
+    if options.models.program.is_some() {
+        return Err(Error::input(Diagnostic::new("give a compute function or a compute program, not both")));
+    }
+    options.models.function = Some(Arc::new(function));
+    Ok(options)
+}
+
+pub fn with_schedule(mut options: Options, name: &str, text: &str) -> Result<Options, Error> {
+    options.settings.preferences.add_own(read_algorithm(name, text, None).map_err(Error::input)?);
+    Ok(options)
+}
+
+/// Each kind of collective with each size of group that runs it.
+pub fn collectives(workload: &Workload) -> BTreeSet<(&'static str, u32)> {
+    let (graph, mut found) = (&workload.graph, BTreeSet::new());
+    for op in graph.ops.values() {
+        if let OpKind::Collective { kind, groups, .. } = op.kind {
+            match &graph.groups[groups] {
+                Groups::Listed(lists) => found.extend(lists.iter().map(|list| (kind.name(), list.len() as u32))),
+                strided => _ = found.insert((kind.name(), strided.size())),
+            }
+        }
+    }
+    found.retain(|entry| entry.1 > 1);
+    found
+}
+
+/// Takes out the warnings with a code among `settled`, and adds others as codes and messages.
+pub fn amend_warnings(workload: &mut Workload, settled: &[String], added: &[(String, String)]) {
+    let graph = &mut workload.graph;
+    let gone: Vec<_> = graph.caveats.iter().filter(|(_, own)| settled.contains(&own.code)).map(|(id, _)| id).collect();
+    graph.ops.values_mut().for_each(|op| _ = op.caveat.take_if(|id| gone.contains(id)));
+    graph.drop_unused_caveats(&gone);
+    added.iter().for_each(|(code, message)| _ = graph.caveats.push(Caveat::new(code, message)));
+}

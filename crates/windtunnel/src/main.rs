@@ -1,0 +1,5 @@
+//! The `windtunnel` command.
+
+fn main() -> std::process::ExitCode {
+    windtunnel::command::main(&Vec::from_iter(std::env::args_os())).into()
+}

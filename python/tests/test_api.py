@@ -1,0 +1,171 @@
+import doctest
+import inspect
+import json
+import pickle
+import re
+import subprocess
+import sys
+import typing
+from pathlib import Path
+
+import pytest
+import windtunnel as wt
+from windtunnel import _graph, _machine, _records, _workload
+
+LLAMA = "examples/models/llama3-70b.toml"
+
+
+def command(line):
+    return subprocess.run([sys.executable, "-m", "windtunnel", *line.split()], capture_output=True, text=True)
+
+
+def assert_typed(record):
+    """Every field of the JSON has an attribute with a type."""
+    for name in record.to_dict():
+        value = getattr(record, name)
+        for inner in value if isinstance(value, wt.Table) else [value]:
+            if isinstance(inner, _records.Record):
+                assert_typed(inner)
+
+
+@pytest.mark.parametrize(
+    ("line", "call"),
+    [
+        ("run examples/step.hlo --machine dgx-h100", lambda: wt.run("examples/step.hlo", "dgx-h100")),
+        (
+            "run examples/step.hlo --machine tpu-v4 --devices 64 --algorithm all-reduce=ring --compute roofline",
+            lambda: wt.run(
+                wt.load("examples/step.hlo", devices=64), "tpu-v4", algorithm={"all-reduce": "ring"}, compute="roofline"
+            ),
+        ),
+        (
+            f"run {LLAMA} --machine dgx-h100 --set parallel.order=data,tensor --set device.async_copy=false",
+            lambda: wt.run(
+                wt.load(LLAMA),
+                wt.Machine("dgx-h100"),
+                set={"parallel.order": ["data", "tensor"], "device.async_copy": False},
+            ),
+        ),
+        (
+            "run examples/models/serving.toml --machine dgx-h100",
+            lambda: wt.run("examples/models/serving.toml", "dgx-h100"),
+        ),
+        ("inspect examples/step.hlo", lambda: wt.load(Path("examples/step.hlo")).inspect()),
+        (f"inspect {LLAMA} --set model.layers=40", lambda: wt.load(LLAMA).replace({"model.layers": 40}).inspect()),
+        (
+            "collective all-gather --bytes 1MiB --devices 16 --machine dgx-a100",
+            lambda: wt.collective("all-gather", "1MiB", 16, "dgx-a100"),
+        ),
+        ("traffic examples/incast.csv --machine dgx-h100", lambda: wt.traffic("examples/incast.csv", "dgx-h100")),
+        (
+            "validate examples/trace.json --against examples/trace.json --machine dgx-h100",
+            lambda: wt.validate("examples/trace.json", "examples/trace.json", "dgx-h100"),
+        ),
+    ],
+)
+def test_python_answers_as_the_command_line_does(line, call):
+    result = call()
+    assert result.to_dict() == json.loads(command(f"{line} --json").stdout)
+    assert str(result) == command(line).stdout.rstrip("\n")
+    assert_typed(result)
+    assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_every_command_and_flag_has_its_like():
+    functions = {
+        "run": wt.run, "validate": wt.validate, "inspect": wt.load, "collective": wt.collective, "traffic": wt.traffic,
+        "machines": wt.Machine, "calibrate": wt.calibrate, "convert": wt.convert, "generate": wt.generate,
+    }  # fmt: skip
+    commands = re.findall(r"^  (\w+)  ", command("--help").stdout.split("Options:")[0], re.MULTILINE)
+    assert set(commands) == {*functions, "capture", "help"}
+    # Printing and drawing are methods of the results.
+    shown = {"json", "help", "top", "svg", "plot"}
+    for name, function in functions.items():
+        flags = {
+            flag.replace("-", "_")
+            for flag in re.findall(r"^ +(?:-\w, )?--([\w-]+)", command(f"{name} -h").stdout, re.MULTILINE)
+        }
+        known = {
+            *inspect.signature(function).parameters,
+            *wt.Options.__annotations__,
+            *_workload.ReadOptions.__annotations__,
+        }
+        assert flags > {"json"} and flags - known - shown <= ({"output"} if name == "generate" else set()), name
+
+
+def test_errors_are_specific(tmp_path):
+    with pytest.raises(wt.InputError, match="did you mean `dgx-h100`"):
+        wt.Machine("dgx-h10")
+    with pytest.raises(wt.InputError, match=r"mine:2"):
+        wt.parse("windtunnel-graph devices=2\nprogramme p {", name="mine")
+    with pytest.raises(wt.StuckError, match="waits for rank"):
+        wt.run(wt.parse("windtunnel-graph devices=2\nprogram p {\nrecv from=1-rank bytes=8\n}"), "dgx-h100")
+    with pytest.raises(wt.OutsideError, match="cannot write"):
+        wt.convert("examples/step.hlo", "windtunnel", tmp_path / "absent" / "step.wtg")
+    with pytest.raises(TypeError, match="no option 'lowring'"):
+        wt.run("examples/step.hlo", "dgx-h100", lowring="messages")
+    with pytest.raises(wt.InputError, match="cannot be -1"):
+        wt.collective("all-reduce", 8, -1, "dgx-h100")
+    assert command("run absent --machine dgx-h100").returncode == 2
+
+
+def test_results_become_frames_and_safe_html(ideal):
+    graph = wt.Graph(devices=2)
+    graph.add("program").add("loop", trips=3).add("compute", time="2 ms", source="<script>")
+    result = wt.run(graph, ideal, log=True)
+    assert result.operations.to_pandas()[["source", "count", "time_s"]].values.tolist() == [["<script>", 3, 0.006]]
+    assert result.log().groupby("processor_id")["finished"].max().tolist() == [0.006, 0.006]
+    for shown in (result, result.operations):
+        assert "&lt;script&gt;" in shown._repr_html_() and "<script>" not in shown._repr_html_()
+
+
+def test_machines_are_changed_surveyed_and_fitted(tmp_path):
+    machine = wt.Machine("dgx-h100").replace({"device.flops": {"bf16": "2 PFLOP/s"}})
+    assert pickle.loads(pickle.dumps(machine)).to_dict()["device"]["flops"]["bf16"] == 2e15
+    assert machine.survey(8)[0].bisection_bandwidth == 4 * 450e9 and machine.draw().startswith("<svg")
+    assert_typed(machine.survey(64)[1])
+    assert "tpu-v4" in wt.machines()
+    (tmp_path / "times.csv").write_text("collective,bytes,devices,measured_s\nall-reduce,1GiB,8,0.02\n")
+    assert_typed(wt.calibrate(tmp_path / "times.csv", "dgx-h100", tmp_path / "fitted.toml"))
+    assert wt.collective("all-reduce", "1GiB", 8, tmp_path / "fitted.toml").time_s == pytest.approx(0.02, rel=0.02)
+
+
+def test_a_conversion_runs_like_its_source(tmp_path):
+    workload = pickle.loads(pickle.dumps(wt.generate("stencil-7", [2, 2], steps=3)))
+    wt.convert(workload, "goal", tmp_path / "stencil.goal", "dgx-h100")
+    assert wt.run(tmp_path / "stencil.goal", "dgx-h100").bytes_sent == 4 * 4 * 3 * 8 * 128**2
+    with pytest.raises(wt.InputError, match="an input too"):
+        wt.convert(tmp_path / "stencil.goal", "windtunnel", tmp_path / "stencil.goal")
+
+
+@pytest.mark.parametrize(
+    "path", ["examples/step.hlo", "examples/trace.json", LLAMA, "crates/graph/tests/fixtures/version-1.wtg"]
+)
+def test_a_pass_that_changes_nothing_changes_nothing(path):
+    workload = wt.load(path)
+    assert workload.transform(lambda graph: None).to_text() == workload.to_text()
+
+
+def test_a_graph_is_built_and_transformed(ideal):
+    graph = wt.Graph(devices=4)
+    pairs, step = graph.add("groups", size=2), graph.add("program").add("loop", trips=10)
+    reduction = step.add("all-reduce", bytes="1MB", groups=pairs, stream="async")
+    step.add("compute", 'odd "name"\n', time="1 ms", after=[reduction])
+    assert wt.run(graph, ideal).time_s == pytest.approx(10 * (1e-3 + 4e-6 + 1e-3))
+
+    def compress(graph):
+        for node in graph.walk("all-reduce"):
+            node.keys["bytes"] //= 4
+
+    smaller = wt.parse(graph.to_text()).transform(compress)
+    assert wt.run(smaller, ideal).time_s == pytest.approx(10 * (0.25e-3 + 4e-6 + 1e-3))
+    assert next(smaller.to_graph().walk("compute")).name == 'odd "name"\n'
+
+
+def test_everything_public_is_typed_and_explained():
+    for name in wt.__all__:
+        own = getattr(wt, name)
+        methods = [value for key, value in vars(own).items() if inspect.isfunction(value) and key[0] != "_"]
+        assert all(inspect.getdoc(each) for each in (own, *methods)), name
+    assert typing.get_type_hints(wt.Run)["time_s"] is float and Path(wt.__file__).with_name("py.typed").exists()
+    assert [doctest.testmod(module).failed for module in (wt, _graph, _machine)] == [0, 0, 0]

@@ -1,0 +1,19 @@
+"""The `windtunnel` command."""
+
+import sys
+
+from . import _native
+
+
+def main() -> int:
+    words = sys.argv[1:]
+    if [word for word in words if word != "--json"][:1] == ["capture"]:
+        from ._script import main as capture
+
+        words.remove("capture")
+        return capture(words)
+    return _native.command(["windtunnel", *words])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

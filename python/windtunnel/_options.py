@@ -1,0 +1,97 @@
+"""How a run is simulated."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TypedDict
+
+from ._errors import InputError
+from ._machine import Path
+from ._results import Kernel
+from ._schedule import Schedule
+from ._workload import flags_of
+
+ComputeModel = Callable[[Kernel], float | None]
+Algorithm = str | Path | Schedule | Callable[[str, int], Schedule | None]
+
+MAX_KERNEL_S = 1e6
+
+
+class Options(TypedDict, total=False):
+    """Each is the command line's flag of the same name, and takes the same values. Some take more.
+
+    compute: a function from a `Kernel` to its seconds, or to None for the device's own model.
+    algorithm: a `Schedule`; a function from a kind and a group's size to one, or to None for the
+        library's choice; a dict from kinds to names; or a list of these. Schedules win over names.
+    progress: a function that hears the share that is done, some ten times a second.
+    """
+
+    network: str
+    compute: str | ComputeModel
+    algorithm: Algorithm | Mapping[str, str] | Sequence[Algorithm]
+    lowering: str
+    protocol: str
+    chunks: int
+    placement: str | Path
+    seed: int
+    exhaustive: bool
+    compute_table: Path
+    compute_program: str
+    compute_cache: Path
+    compute_timeout: str
+    progress: Callable[[float], object]
+
+
+@dataclass
+class Settings:
+    """The options as the library takes them."""
+
+    flags: list[str] = field(default_factory=list)
+    schedules: list[tuple[str, str]] = field(default_factory=list)
+    compute: Callable[[str], float | None] | None = None
+    progress: Callable[[float], object] | None = None
+
+
+def _asking(model: ComputeModel) -> Callable[[str], float | None]:
+    def ask(text: str) -> float | None:
+        kernel = Kernel(json.loads(text))
+        seconds: object = model(kernel)
+        if seconds is None:
+            return None
+        if isinstance(seconds, Real) and not isinstance(seconds, bool) and 0 <= float(seconds) < MAX_KERNEL_S:
+            return float(seconds)
+        raise InputError(f"the compute model gave {seconds!r} for `{kernel.name}`; it must give seconds or None")
+
+    return ask
+
+
+def _schedules(algorithm: Callable[[str, int], object], calls: Iterable[tuple[str, int]]) -> list[Schedule]:
+    schedules = []
+    for kind, ranks in calls:
+        schedule = algorithm(kind, ranks)
+        if isinstance(schedule, Schedule):
+            schedules.append(schedule)
+        elif schedule is not None:
+            raise InputError(f"the algorithm gave {schedule!r} for {kind} on {ranks}; it must give a Schedule or None")
+    return schedules
+
+
+def settings(options: Options, calls: Callable[[], Iterable[tuple[str, int]]] = tuple) -> Settings:
+    """`calls` gives each kind of collective with each size of group that runs it."""
+    plain, result = dict(options), Settings(progress=options.get("progress"))
+    plain.pop("progress", None)
+    if callable(model := options.get("compute")):
+        result.compute = _asking(model)
+        del plain["compute"]
+    chosen = plain.pop("algorithm", None) or []
+    for algorithm in chosen if isinstance(chosen, list | tuple) else [chosen]:
+        if callable(algorithm) or isinstance(algorithm, Schedule):
+            own = _schedules(algorithm, calls()) if callable(algorithm) else [algorithm]
+            result.schedules += [(schedule.name, schedule.to_text()) for schedule in own]
+        else:
+            result.flags += flags_of({"algorithm": algorithm}, Options.__annotations__)
+    result.flags += flags_of(plain, Options.__annotations__)
+    return result

@@ -1,0 +1,304 @@
+"""What the library answers. `docs/commands.md` defines the fields."""
+
+from __future__ import annotations
+
+import io
+import json
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._errors import InputError
+from ._records import Record, Table
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Caveat(Record):
+    """A guess or a simplification behind a result: one of its `warnings`."""
+
+    code: str
+    message: str
+    location: str | None
+    time_share: float | None
+
+
+class Breakdown(Record):
+    """Means over the devices, which add up to the run's time."""
+
+    compute_s: float
+    exposed_communication_s: float
+    idle_s: float
+
+
+class OperationTime(Record):
+    """The time of the operations from one place in the source, as a mean over all devices."""
+
+    name: str
+    kind: str
+    source: str | None
+    location: str | None
+    count: float
+    time_s: float
+
+
+class CollectiveTime(OperationTime):
+    """The time of an operation that communicates, and how it was carried out."""
+
+    exposed_s: float
+    bytes: int
+    group_size: int
+    algorithm: str
+    protocol: str | None
+    chunks: int
+
+
+class Stats(Record):
+    """The work of the simulation itself."""
+
+    events: int
+    packet_hops: int
+    device_classes: int
+    skipped_iterations: int
+
+
+class StageMemory(Record):
+    """What one device of a pipeline stage holds at its fullest."""
+
+    layers: int
+    weights_bytes: int
+    gradients_bytes: int
+    optimizer_bytes: int
+    activations_bytes: int
+    kv_cache_bytes: int
+    buffers_bytes: int
+    total_bytes: int
+
+
+class Model(Record):
+    """The size, memory and configuration of a model workload."""
+
+    parameters: float
+    stages: Table[StageMemory]
+    config: dict[str, Any]
+
+
+class Throughput(Record):
+    """A model workload's run, in the terms of its field."""
+
+    samples_per_s: float
+    tokens_per_s: float | None
+    mfu: float
+    bubble_s: float
+    host_s: float
+    days: float | None
+    time_to_first_token_s: float | None
+    time_per_token_s: float | None
+
+
+class Run(Record):
+    """A prediction. It prints as the command line's summary."""
+
+    file: str
+    picked: str | None
+    machine: str
+    devices: int
+    placement: str
+    time_s: float
+    time_range_s: list[float]
+    breakdown: Breakdown
+    flops: float
+    flop_utilization: float
+    peak_memory_bytes: int
+    memory_capacity_bytes: int
+    fits: bool
+    bytes_sent: int
+    fabric_bytes: dict[str, int]
+    operations: Table[OperationTime]
+    collectives: Table[CollectiveTime]
+    model: Model | None
+    throughput: Throughput | None
+    warnings: Table[Caveat]
+    stats: Stats
+
+    _log: str | None = None
+
+    def summary(self, top: int = 5) -> str:
+        """As the command line prints it, with the `top` costliest operations and collectives."""
+        return _native.summarise_run(json.dumps(self._fields), top).rstrip("\n")
+
+    def log(self) -> pandas.DataFrame:
+        """When each operation of each device was ready, started and finished. Needs `run(..., log=True)`."""
+        import pandas
+
+        if self._log is None:
+            raise InputError("this run kept no log; run it with log=True")
+        return pandas.read_csv(io.StringIO(self._log), keep_default_na=False)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+
+class CollectiveCount(Record):
+    """How often a device runs one kind and size of communication."""
+
+    kind: str
+    bytes: int
+    group_size: int
+    count: float
+
+
+class LoopCount(Record):
+    """A loop and its length, which is None if it is unknown."""
+
+    name: str
+    trip_count: int | None
+
+
+class Inspection(Record):
+    """What a workload holds, for the device with the most FLOPs."""
+
+    file: str
+    picked: str | None
+    name: str
+    devices: int
+    flops: float
+    matmul_flops: float
+    transcendentals: float
+    bytes_accessed: float
+    peak_memory_bytes: int
+    collectives: Table[CollectiveCount]
+    loops: Table[LoopCount]
+    unknown_ops: list[str]
+    model: Model | None
+    warnings: Table[Caveat]
+
+
+class CollectiveRun(Record):
+    """The prediction for one collective."""
+
+    kind: str
+    bytes: int
+    devices: int
+    time_s: float
+    algorithm_bandwidth: float
+    bus_bandwidth: float
+    algorithm: str
+    protocol: str | None
+    chunks: int
+    bytes_sent: int
+    fabric_bytes: dict[str, int]
+    warnings: Table[Caveat]
+    stats: Stats
+
+
+class FlowTime(Record):
+    """One flow, and when it ended."""
+
+    src: int
+    dst: int
+    bytes: int
+    start_s: float
+    finish_s: float
+
+
+class TrafficRun(Record):
+    """The prediction for a set of flows."""
+
+    devices: int
+    time_s: float
+    flows: Table[FlowTime]
+    fabric_bytes: dict[str, int]
+    warnings: Table[Caveat]
+    stats: Stats
+
+
+class Comparison(Record):
+    """One time, measured and predicted."""
+
+    name: str
+    count: float
+    measured_s: float
+    predicted_s: float
+    error: float | None
+
+
+class Validation(Record):
+    """A prediction beside a measured profile."""
+
+    span: Comparison | None
+    matched: Comparison
+    categories: Table[Comparison]
+    operations: Table[Comparison]
+    unmatched_measured_share: float
+    unmatched_predicted_share: float
+    warnings: Table[Caveat]
+
+
+class CalibrationSet(Record):
+    """The measurements of one kind on one number of devices."""
+
+    kind: str
+    devices: int
+    rows: int
+    error_before: float
+    error: float
+
+
+class FittedConstant(Record):
+    """A key of the machine and its new value."""
+
+    key: str
+    value: str
+
+
+class Calibration(Record):
+    """What a fit changed, and the error that remains."""
+
+    rows: int
+    error_before: float
+    error: float
+    sets: Table[CalibrationSet]
+    constants: Table[FittedConstant]
+    warnings: Table[Caveat]
+
+
+class FabricSurvey(Record):
+    """The size of one fabric, once the machine is built for a number of devices."""
+
+    name: str
+    topology: str
+    shape: str
+    devices: int
+    copies: int
+    switches: int
+    links: int
+    diameter: int | None
+    bisection_bandwidth: float
+    bisection_is_exact: bool
+
+
+class Product(Record):
+    """`batch` products of an m x k and a k x n matrix. A mask may spare some of their FLOPs."""
+
+    type: str
+    batch: int
+    m: int
+    n: int
+    k: int
+    flops: int
+
+
+class Kernel(Record):
+    """What a compute model is asked about. Like kernels are asked about once, by the name of the first."""
+
+    name: str
+    source: str | None
+    matmuls: Table[Product]
+    vector_flops: dict[str, int]
+    transcendentals: int
+    bytes: int
+    target: str | None
+    pattern: str | None
+    rows: int | None
+    sparse: bool | None

@@ -1,0 +1,133 @@
+"""A program to be simulated, and the ways to get one."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypedDict
+
+from . import _native
+from ._graph import Graph
+from ._machine import Changes, Machine, Path, count, settings_of
+from ._results import Inspection
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class ReadOptions(TypedDict, total=False):
+    """What you know that a file does not say. Each is the command line's flag of the same name."""
+
+    devices: int | None
+    trip_count: int | Mapping[str, int]
+    kernel_cost: Mapping[str, str]
+    branch: Mapping[str, Sequence[float]]
+    groups: Path
+    dimensions: Sequence[int]
+
+
+def flags_of(options: Mapping[str, object], known: Mapping[str, object]) -> list[str]:
+    def spelt(value: object) -> str:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+    flags = []
+    for key, value in options.items():
+        if key not in known:
+            raise TypeError(f"there is no option {key!r}; the options are {', '.join(known)}")
+        flag = "--" + key.replace("_", "-")
+        if isinstance(value, Mapping):
+            flags += [f"{flag}={name}={spelt(own)}" for name, own in value.items()]
+        elif value is not None and value is not False:
+            flags.append(flag if value is True else f"{flag}={spelt(value)}")
+    return flags
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that it takes to read a workload again."""
+
+    name: str
+    text: str | None = None
+    flags: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    machine: Machine | None = None
+    settled: tuple[str, ...] = ()
+    warnings: tuple[tuple[str, str], ...] = ()
+
+
+class Workload:
+    """A parallel program, from `load`, `parse`, `generate` or a framework. It never changes."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        machine = origin.machine and origin.machine._inner
+        flags, notes = [*origin.flags, "--", origin.name], ([*origin.settled], [*origin.warnings])
+        self._inner = _native.Workload(flags, origin.text, [*origin.settings], machine, *notes)
+
+    def inspect(self) -> Inspection:
+        """What it holds, whatever the machine."""
+        return Inspection._of(self._inner.inspect())
+
+    def replace(self, set: Changes) -> Workload:
+        """A model workload with keys changed, as in `{"parallel.tensor": 8}`."""
+        return Workload(replace(self._origin, settings=(*self._origin.settings, *settings_of(set))))
+
+    def to_text(self) -> str:
+        """The graph's text form, which `parse` reads."""
+        return self._inner.to_text()
+
+    def to_graph(self) -> Graph:
+        """A copy to look into or to change."""
+        return Graph._of(self.to_text())
+
+    def transform(self, *passes: Callable[[Graph], Graph | None]) -> Workload:
+        """The workload after each pass, which changes its graph or returns another. It is then no model workload."""
+        graph = self.to_graph()
+        for change in passes:
+            graph = result if isinstance(result := change(graph), Graph) else graph
+        return Workload(Origin(f"{self._origin.name}, transformed", graph.to_text()))
+
+    def __repr__(self) -> str:
+        return f"<Workload {self._origin.name!r}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self.inspect()))}</pre>"
+
+    def __reduce__(self) -> tuple[type, tuple[Origin]]:
+        return Workload, (self._origin,)
+
+
+def load(
+    path: Path, *, set: Changes | None = None, machine: Machine | Path | None = None, **options: Unpack[ReadOptions]
+) -> Workload:
+    """Reads a file or a folder in any format that the command line takes.
+
+    `set` changes keys of a model workload. `machine` gives a Chakra trace its dimensions.
+    """
+    flags = tuple(flags_of(options, ReadOptions.__annotations__))
+    own = machine if machine is None or isinstance(machine, Machine) else Machine(machine)
+    return Workload(Origin(os.fspath(path), None, flags, tuple(settings_of(set)), own))
+
+
+def parse(text: str, *, name: str = "text", set: Changes | None = None, **options: Unpack[ReadOptions]) -> Workload:
+    """Reads HLO, StableHLO, GOAL, a model workload or a graph from memory. `name` stands for it in messages."""
+    flags = tuple(flags_of(options, ReadOptions.__annotations__))
+    return Workload(Origin(name, text.removeprefix("\ufeff").replace("\r\n", "\n"), flags, tuple(settings_of(set))))
+
+
+def generate(pattern: str, grid: Sequence[int], *, cells: int = 128, steps: int = 100) -> Workload:
+    """`steps` of an HPC pattern such as `stencil-27`, on a grid of ranks that each have a cube of `cells`."""
+    sizes = [count("a size of the grid", size) or 0 for size in grid]
+    return parse(
+        _native.Workload.generate(pattern, sizes, count("cells", cells) or 0, count("steps", steps) or 0), name=pattern
+    )
+
+
+def as_workload(workload: Workload | Graph | Path, changes: Changes, machine: Machine | None) -> Workload:
+    if isinstance(workload, Graph):
+        return parse(workload.to_text(), name="graph", set=changes)
+    if isinstance(workload, Workload):
+        return workload.replace(changes) if changes else workload
+    return load(workload, set=changes, machine=machine)
