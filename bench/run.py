@@ -1,6 +1,6 @@
 """Times Windtunnel beside SimGrid, and at scale, and prints the tables of docs/performance.md.
 
-Needs a C++ compiler and SimGrid (Debian: apt-get install g++ libsimgrid-dev).
+Needs a C++ compiler and SimGrid (Debian: apt-get install g++ libsimgrid-dev), and the Python package.
 """
 
 import itertools
@@ -211,6 +211,24 @@ def llama() -> None:
         row(f"{devices:,}", f"{step:.2f} s", *costs, f"{step / timing.seconds:.1f}x")
 
 
+def from_python() -> None:
+    """Loading and running in an interpreter that has started, against the whole command."""
+    script = (
+        "import sys, time, windtunnel as wt\n"
+        "start = time.perf_counter()\n"
+        "wt.run(wt.load(sys.argv[1], devices=int(sys.argv[2])), 'dgx-h100', exhaustive=len(sys.argv) > 3).time_s\n"
+        "print(time.perf_counter() - start)"
+    )
+    header("Run", "Command line", "Python", "Difference")
+    for path, devices, flags in ((EXAMPLE, 100_000, []), (EXAMPLE, 1024, ["--exhaustive"]), (LLAMA, 16_384, [])):
+        command = [WINDTUNNEL, "run", path, "--machine", "dgx-h100", "--json", "--devices", devices, *flags]
+        python = [sys.executable, "-c", script, path, devices, *flags]
+        turns = [(timed(command, 1).seconds, float(timed(python, 1).output)) for _ in range(7)]
+        own, other = map(min, zip(*turns, strict=True))
+        name = " ".join([path.name, "--devices", str(devices), *flags])
+        row(f"`{name}`", f"{own:.3f} s", f"{other:.3f} s", f"{other / own - 1:+.1%}")
+
+
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
@@ -218,6 +236,7 @@ def main() -> None:
         "chakra": chakra_step,
         "scale": at_scale,
         "llama": llama,
+        "python": from_python,
         "algorithms": every_algorithm,
         "lowerings": lowerings,
     }

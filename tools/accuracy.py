@@ -57,7 +57,8 @@ def draw(axes: Axes, title: str, sets: Sets) -> None:
     ends = np.array([pick(min(pair) for pairs in sets.values() for pair in pairs) for pick in (min, max)]) * [0.7, 1.5]
     axes.fill_between(ends, ends / 1.1, ends * 1.1, color="0.88", label="within 10%")
     for name, pairs in sorted(sets.items(), key=lambda item: -len(item[1])):
-        axes.scatter(*np.transpose(pairs), s=9, linewidths=0, label=f"{name}: {mean_error(pairs)}")
+        measured, predicted = np.transpose(pairs)
+        axes.scatter(measured, predicted, s=9, linewidths=0, label=f"{name}: {mean_error(pairs)}")
     axes.set(title=title, xscale="log", yscale="log", xlabel="measured (s)", ylabel="predicted (s)")
     axes.legend(frameon=False, fontsize=9, markerscale=2)
 

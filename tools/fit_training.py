@@ -75,7 +75,7 @@ def linearise(runs: list[Run], logs: Vector) -> tuple[Vector, Vector]:
 
 def solve(offsets: Vector, slopes: Vector, weights: Vector) -> Vector:
     """The least weighted absolute error, by reweighted least squares."""
-    logs = np.zeros(len(CONSTANTS))
+    logs: np.ndarray = np.zeros(len(CONSTANTS))
     for _ in range(200):
         scaled = slopes.T * weights / np.maximum(np.abs(offsets + slopes @ logs), 0.005)
         logs = np.linalg.solve(scaled @ slopes + 2 * PULL * np.eye(len(CONSTANTS)), -scaled @ offsets)

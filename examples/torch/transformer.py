@@ -41,7 +41,9 @@ class Block(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.attention_norm(x)
-        q, k, v = (each(h).unflatten(-1, (-1, self.depth)).transpose(1, 2) for each in (self.query, self.key, self.value))
+        q, k, v = (
+            each(h).unflatten(-1, (-1, self.depth)).transpose(1, 2) for each in (self.query, self.key, self.value)
+        )
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         h = self.mlp_norm(x)

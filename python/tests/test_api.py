@@ -9,6 +9,7 @@ import typing
 from pathlib import Path
 
 import pytest
+
 import windtunnel as wt
 from windtunnel import _graph, _machine, _records, _workload
 

@@ -4,12 +4,21 @@ import threading
 
 import numpy as np
 import pytest
+
 import windtunnel as wt
 
-PRODUCTS = "windtunnel-graph devices=4\nprogram p {\nloop trips=5 {\ncompute matmul=bf16:100x200x300\n}\ncompute bytes=1GB\nall-reduce bytes=4MB\n}"
+PRODUCTS = """windtunnel-graph devices=4
+program p {
+  loop trips=5 {
+    compute matmul=bf16:100x200x300
+  }
+  compute bytes=1GB
+  all-reduce bytes=4MB
+}"""
 RING_S = 6 * (1e-3 + 2e-6)
 # It would take hours, as a branch keeps its loop from being skipped through.
-ENDLESS = "windtunnel-graph devices=1\nprogram p {\nloop trips=1e11 {\nbranch {\narm probability=0.5 {\ndelay time=1ns\n}\narm probability=0.5 {\ndelay time=2ns\n}\n}\n}\n}"
+ARMS = "".join(f"arm probability=0.5 {{\ndelay time={time}ns\n}}\n" for time in (1, 2))
+ENDLESS = "windtunnel-graph devices=1\nprogram p {\nloop trips=1e11 {\nbranch {\n" + ARMS + "}\n}\n}"
 
 
 class Mine(Exception):

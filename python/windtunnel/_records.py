@@ -53,7 +53,8 @@ class Record:
             return self.__dict__.setdefault(name, _view(_hints(type(self))[name], self._fields.get(name)))
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *_hints(type(self))]
+        own: type = type(self)
+        return [*super().__dir__(), *_hints(own)]
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._fields == vars(other)["_fields"]

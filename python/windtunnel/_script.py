@@ -113,11 +113,9 @@ def main(words: list[str]) -> int:
         machine = given.machine and Machine(given.machine, dict(setting.split("=", 1) for setting in given.set))
         if given.output and given.output.exists() and given.script.exists() and given.output.samefile(given.script):
             raise InputError(f"{given.output} is an input too; name another output")
-        guessed, folder = (
-            None if given.framework and given.script.is_file() else _framework_of(given.script),
-            os.getcwd(),
-        )
-        workload = _record(given.script, passed, given.framework or guessed, given.devices, given.backend)
+        framework = given.framework if given.framework and given.script.is_file() else _framework_of(given.script)
+        folder = os.getcwd()
+        workload = _record(given.script, passed, framework, given.devices, given.backend)
         os.chdir(folder)
         if given.output:
             convert(workload, "windtunnel", given.output)

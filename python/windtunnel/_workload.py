@@ -62,7 +62,7 @@ class Workload:
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
-        machine = origin.machine and origin.machine._inner
+        machine = origin.machine._inner if origin.machine else None
         flags, notes = [*origin.flags, "--", origin.name], ([*origin.settled], [*origin.warnings])
         self._inner = _native.Workload(flags, origin.text, [*origin.settings], machine, *notes)
 

@@ -49,6 +49,11 @@ fn widths(table: &mut Section, key: &str, input: f64, example: &str) -> Result<V
 
 impl Dlrm {
     pub fn read(file: &str, mut top: Section, devices: Option<u32>) -> Result<Self> {
+        if let Some(other) = ["model", "train", "inference", "software"].into_iter().find(|table| top.has(table)) {
+            return Err(
+                Diagnostic::new(format!("[{other}] is for transformers, and cannot go with [dlrm]")).in_file(file)
+            );
+        }
         top.expect(&["dlrm", "parallel"]);
         top.check_unknown()?;
         let mut dlrm = top.nested("dlrm", |table| {
@@ -73,6 +78,7 @@ impl Dlrm {
         })?;
         dlrm.devices = top.nested("parallel", |table| {
             let stated = table.or("data", COUNT, "1")?;
+            table.check_unknown().map_err(|error| error.with_help("[dlrm] takes only `data` here"))?;
             table.note("data", Resolved::Number(devices.unwrap_or(stated).into()));
             Ok(devices.unwrap_or(stated))
         })?;

@@ -107,6 +107,7 @@ pub fn build(config: &Config) -> Result<(Graph, Facts)> {
         purpose: Purpose::Training { tokens: samples * f64::from(job.sequence_length), budget: job.token_budget },
         stages,
         is_validated: config.model.experts.is_none()
+            && config.caveats.iter().all(|caveat| caveat.code != "unknown-architecture")
             && !config.model.sparse
             && !job.framework.trim().eq_ignore_ascii_case("serving"),
     };

@@ -209,6 +209,9 @@ pub(crate) fn report(
         ));
     }
     warnings.extend(arithmetic.missing_rates(&machine.device));
+    let is_software_fitted = facts.is_some_and(|facts| facts.is_validated)
+        && options.settings.compute != windtunnel_compute::Choice::Roofline
+        && arithmetic.missing_rates(&machine.device).next().is_none();
     warnings.extend(Warning::of_machine(machine).into_iter().chain(Warning::of_network(options.settings.network)));
     warnings.extend(setting_warnings(options, &outcome));
     let (mut operations, collectives) = costliest(graph, &outcome);
@@ -220,7 +223,7 @@ pub(crate) fn report(
         machine: machine.name.clone(),
         devices: graph.devices,
         time_s,
-        time_range_s: crate::error_range::of(time_s, machine, facts.is_some_and(|facts| facts.is_validated)),
+        time_range_s: crate::error_range::of(time_s, machine, is_software_fitted),
         model: facts.map(Model::of),
         throughput: facts.map(|facts| Throughput::of(facts, graph, &machine.device, &outcome)),
         breakdown: Breakdown { compute_s, exposed_communication_s, idle_s: outcome.idle_s },
@@ -281,12 +284,17 @@ impl Arithmetic {
     /// Counters and indices are too few to matter, so only a noticeable share is reported.
     fn missing_rates<'a>(&'a self, device: &'a Device) -> impl Iterator<Item = Warning> + 'a {
         let noticeable = self.0.iter().filter(|(_, flops)| **flops > 0.01 * self.total());
-        noticeable.filter(|((number, _), _)| !peak_rate(device, *number).1).map(|((number, _), _)| {
+        let is_listed = |number| device.flops.iter().any(|(known, _)| known.is_none_or(|known| known == number));
+        noticeable.filter_map(move |(&(number, is_matrix), _)| {
+            let runs_as = match number {
+                _ if !peak_rate(device, number).1 => "a narrower type",
+                NumberType::F8 | NumberType::F4 if is_matrix && !is_listed(number) => "a wider type, on narrow data",
+                _ => return None,
+            };
             let name = number.name();
-            Warning::new(
-                "unknown-rate",
-                format!("The device has no rate for {name}, which runs as a narrower type. Set device.flops.{name}."),
-            )
+            let message =
+                format!("The device has no rate for {name}, which runs as {runs_as}. Set device.flops.{name}.");
+            Some(Warning::new("unknown-rate", message))
         })
     }
 }

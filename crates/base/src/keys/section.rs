@@ -146,7 +146,11 @@ impl Section {
 
     pub fn miss(&mut self, key: &str, example: &str) {
         let error = self.origin.error(format!("`{}{key}` is missing", self.path));
-        self.missing.get_or_insert(error.with_help(format!("add a line such as {key} = {example}")));
+        let help = match self.origin.has_lines() {
+            true => format!("add a line such as {key} = {example}"),
+            false => format!("add a setting such as --set {}{key}={example}", self.path),
+        };
+        self.missing.get_or_insert(error.with_help(help));
     }
 
     /// One of `choices`; the first is the default.

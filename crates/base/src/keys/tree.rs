@@ -25,10 +25,14 @@ impl Origin {
         Self { source: Arc::new(Source { name: flag, text: String::new() }), offset: 0 }
     }
 
+    pub fn has_lines(&self) -> bool {
+        !self.source.text.is_empty()
+    }
+
     pub fn place(&self, error: Diagnostic) -> Diagnostic {
-        match self.source.text.is_empty() {
-            true => error.in_file(&self.source.name),
-            false => error.at_offset(&self.source.name, &self.source.text, self.offset),
+        match self.has_lines() {
+            true => error.at_offset(&self.source.name, &self.source.text, self.offset),
+            false => error.in_file(&self.source.name),
         }
     }
 

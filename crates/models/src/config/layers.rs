@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use windtunnel_base::files::read_text;
-use windtunnel_base::keys::tree::{Node, Source, Value, position, remove, same_word};
+use windtunnel_base::keys::tree::{Node, Origin, Source, Value, position, remove, same_word};
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::Caveat;
 
@@ -89,7 +89,8 @@ fn fill_framework(tree: &mut Node) -> Result<()> {
     let choice = stated.unwrap_or(Node { value: Value::Scalar(default.into()), origin });
     let mut defaults = listed("framework", FRAMEWORKS, &choice)?;
     for (name, table) in defaults.table_mut()? {
-        table.origin = choice.origin.clone();
+        let own = position(top, if name == "job" { job } else { name });
+        table.origin = own.map_or(&choice.origin, |index| &top[index].1.origin).clone();
         if name == "job" {
             *name = job.into();
             table.table_mut()?.push(("framework".into(), choice.clone()));
@@ -105,7 +106,7 @@ pub fn stack(file: &str, text: &str, settings: &[String]) -> Result<(Node, Vec<C
         return Err(Diagnostic::new(format!("it is larger than the limit of {MAX_FILE_BYTES} bytes")).in_file(file));
     } else if hugging_face::recognises(text) {
         let model = from_json(file, text, &mut caveats)?;
-        Node { origin: model.origin.clone(), value: Value::Table(vec![("model".into(), model)]) }
+        Node { origin: Origin::of_flag(file.into()), value: Value::Table(vec![("model".into(), model)]) }
     } else {
         Node::parse_file(Source { name: file.into(), text: text.into() })?
     };

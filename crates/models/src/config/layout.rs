@@ -11,6 +11,8 @@ use super::{Job, Model, counts, divides};
 pub const AXES: [&str; 4] = ["tensor", "context", "data", "pipeline"];
 /// Passes of a micro-batch through a virtual stage, which are listed before they are rolled into loops.
 const MAX_PASSES: u64 = 1 << 22;
+/// A bare number is bytes here, and megabytes in PyTorch.
+const SMALLEST_BUCKET: u64 = 65_536;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Schedule {
@@ -180,6 +182,11 @@ impl Layout {
         self.shard = table.or("shard", COUNT, &self.data.to_string())?;
         self.prefetch = table.or("prefetch", WHOLE, if self.overlap_data { "1" } else { "0" })?;
         self.bucket = table.optional("bucket", SIZE)?;
+        if let Some(bytes) = self.bucket.filter(|&bytes| bytes < SMALLEST_BUCKET) {
+            return Err(
+                table.error(format!("bucket = {bytes} bytes is below {SMALLEST_BUCKET}; give a unit, as in 25MiB"))
+            );
+        }
         Ok(())
     }
 
@@ -199,6 +206,9 @@ impl Layout {
                 .map_err(|error| error.with_help("or set sequence_parallel = false"))?;
         }
         let batch = (if is_inference { "batch" } else { "global_batch" }, job.global_batch.into());
+        if is_inference {
+            divides(("data", data), batch)?;
+        }
         divides(("data x micro_batch", data * u64::from(job.micro_batch)), batch)?;
         divides(("shard", self.shard.into()), ("data", data))?;
         divides(("expert", expert), ("context x data", context * data))?;

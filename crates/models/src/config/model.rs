@@ -5,7 +5,7 @@ use windtunnel_base::keys::section::*;
 
 use super::divides;
 
-const MAX_LAYERS: u32 = 4096;
+pub const MAX_LAYERS: u32 = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -83,6 +83,9 @@ pub fn read(table: &mut Section) -> Result<Model> {
         experts: experts(table, ffn)?,
     };
     table.check_complete()?;
+    if model.latent.is_some() && kv_heads != heads {
+        return Err(table.error("latent attention (`kv_rank`) has no fewer `kv_heads` than `heads`"));
+    }
     let check = || {
         divides(("kv_heads", kv_heads.into()), ("heads", heads.into()))?;
         if is_head_dim_stated { Ok(()) } else { divides(("heads", heads.into()), ("hidden", hidden.into())) }

@@ -420,3 +420,40 @@ fn the_range_widens_with_what_is_not_known() {
     .map(width);
     assert!(widths[0] > 1.0 && widths.is_sorted_by(|a, b| a < b), "{widths:?}");
 }
+
+#[test]
+fn what_a_hugging_face_config_says_of_single_layers_counts_or_is_named() {
+    let desk = Desk::new();
+    let read = |keys: &str| {
+        let shape = r#""num_hidden_layers": 4, "hidden_size": 256, "num_attention_heads": 4, "vocab_size": 1024"#;
+        desk.write("config.json", format!("{{{shape}, {keys}}}"));
+        let result = desk.json("inspect config.json --set train.sequence_length=128 --set train.global_batch=1");
+        (result["model"]["config"]["model"].clone(), codes(&result).join(" "))
+    };
+    let sparse = r#""model_type": "qwen3_moe", "num_experts": 8, "num_experts_per_tok": 2"#;
+    let sliding = r#""model_type": "qwen2", "use_sliding_window": true, "sliding_window": 64, "max_window_layers""#;
+    for (keys, key, value, code) in [
+        (format!(r#"{sparse}, "mlp_only_layers": [0]"#), "dense_layers", Some(1), ""),
+        (format!(r#"{sparse}, "decoder_sparse_step": 2"#), "dense_layers", Some(2), "ignored-setting"),
+        (format!("{sliding}: 0"), "window", Some(64), ""),
+        (format!("{sliding}: 2"), "window", None, "ignored-setting"),
+        (format!("{sliding}: 4"), "window", None, ""),
+        (r#""model_type": "falcon", "multi_query": true"#.into(), "kv_heads", Some(1), ""),
+        (r#""model_type": "llama", "quantization_config": {"bits": 4}"#.into(), "layers", Some(4), "ignored-setting"),
+    ] {
+        let (model, codes) = read(&keys);
+        assert_eq!((model[key].as_u64(), codes.as_str()), (value, code), "{keys}");
+    }
+    desk.fails("inspect config.json", 2, &["--set train.sequence_length="]);
+}
+
+#[test]
+fn a_run_beyond_what_was_fitted_says_so() {
+    let run =
+        |flags: &str| Desk::new().json(&format!("run examples/models/llama3-70b.toml --machine dgx-a100 {flags}"));
+    let factor = |result: &Value| number(&result["time_range_s"][1]) / number(&result["time_s"]);
+    let (fitted, narrow) = (run(""), run("--set train.dtype=fp8"));
+    assert!(codes(&narrow).contains(&"unknown-rate") && !codes(&fitted).contains(&"unknown-rate"));
+    assert!(factor(&narrow).min(factor(&run("--compute roofline"))) > 1.1 * factor(&fitted));
+    Desk::new().fails("inspect examples/models/llama3-70b.toml --set parallel.bucket=25", 2, &["25MiB"]);
+}

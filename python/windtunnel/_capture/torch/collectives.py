@@ -52,7 +52,9 @@ def collective_of(call: Call) -> Collective | None:
     # The whole buffer is the largest of the operands and the result, each of which may be a list.
     parts = [*call.args, call.outputs[:1] if call.func.namespace == "c10d" else call.outputs]
     size = max(sum(tensor.numel() * tensor.dtype.itemsize for tensor in tensors_in(part)) for part in parts)
-    splits = call.named.get("input_split_sizes") or [each.numel() for each in tensors_in(call.named.get("input_tensors"))]
+    splits = call.named.get("input_split_sizes") or [
+        each.numel() for each in tensors_in(call.named.get("input_tensors"))
+    ]
     return Collective(
         kind,
         group.group_name,

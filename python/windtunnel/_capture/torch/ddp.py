@@ -28,7 +28,9 @@ def install(stack: ExitStack, recorder: Recorder) -> None:
     ddp = DistributedDataParallel
     start, forward, rebuild = ddp.__init__, ddp._pre_forward, dist.Reducer._rebuild_buckets
 
-    def started(self: Any, module: Any, device_ids: Any = None, output_device: Any = None, *rest: Any, **keys: Any) -> None:
+    def started(
+        self: Any, module: Any, device_ids: Any = None, output_device: Any = None, *rest: Any, **keys: Any
+    ) -> None:
         start(self, module, None, None, *rest, **keys)
 
     def forward_with_hook(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -64,7 +64,8 @@ def _reshard(tensor: torch.Tensor, gather_dim: int, shard_dim: int, mesh: Any, m
 
 def install(stack: ExitStack, warn: Callable[[str, str], None]) -> None:
     library = stack.enter_context(torch.library._scoped_library("aten", "IMPL"))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         for func, kernel in KERNELS.items():
             library.impl(func, kernel, "AutogradCPU")
         # With a kernel of its own, even one that never runs, it is no longer taken apart.

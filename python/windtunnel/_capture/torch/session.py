@@ -14,8 +14,8 @@ from torch.distributed.tensor import _redistribute, debug
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from .. import CaptureError
-from . import devices as device_names
 from . import ddp, gpu
+from . import devices as device_names
 from .recorder import Recorder
 
 _init_process_group = dist.init_process_group

@@ -1,0 +1,47 @@
+"""Takes unoptimised HLO through the steps of an accelerator's compiler, without changing a type.
+
+XLA's CPU compiler cannot stand in: it widens 16-bit types, and rewrites operations for its own libraries.
+"""
+
+import re
+
+from .collectives import add_before_reducing, create_reduce_scatters
+from .fusion import fuse
+from .module import NAME, Computation, Instruction, Module, parse
+from .simplify import drop_dead_code, drop_repeats, inline_calls
+
+__all__ = ["Computation", "Instruction", "Module", "optimise", "parse"]
+
+_CONTROL_FLOW = re.compile(r"(?:body|condition|true_computation|false_computation|branch_computations)=(\{.*?\}|\S+)")
+
+
+def optimise(module: Module, *attributes: str) -> str:
+    """Returns the text, with `attributes` added to its first line."""
+    for computation in module.computations.values():
+        inline_calls(computation, module)
+        drop_repeats(computation)
+        drop_dead_code(computation)
+    launching, called = _reachable(module)
+    done: dict[str, Computation] = {}
+    for name, computation in module.computations.items():
+        if name in launching:
+            add_before_reducing(computation, module)
+            create_reduce_scatters(computation)
+            drop_dead_code(computation)
+            done.update((kernel.name, kernel) for kernel in fuse(computation))
+        if name in called:
+            done[name] = computation
+    first, _, tables = module.header.partition("\n")
+    return str(Module(", ".join([first, *attributes, "is_scheduled=true"]) + "\n" + tables, done))
+
+
+def _reachable(module: Module) -> tuple[set[str], set[str]]:
+    """The computations whose instructions are kernels, unlike the body of a reduction, and all that are used."""
+    launching = {name for name, computation in module.computations.items() if computation.is_entry}
+    called = set(launching)
+    for name, computation in reversed(module.computations.items()):
+        for instruction in computation.instructions.values() if name in called else ():
+            called.update(NAME.findall(instruction.attributes))
+            if name in launching and instruction.opcode in ("while", "conditional"):
+                launching.update(NAME.findall(" ".join(_CONTROL_FLOW.findall(instruction.attributes))))
+    return launching, called
