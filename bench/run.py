@@ -1,11 +1,12 @@
-"""Times Windtunnel beside SimGrid, and at scale, and prints the tables of docs/performance.md.
+"""Times Windtunnel beside SimGrid and ns-3, and at scale, and prints the tables of docs/performance.md.
 
-Needs a C++ compiler and SimGrid (Debian: apt-get install g++ libsimgrid-dev), and the Python package.
+Needs the Python package, and on Debian: apt-get install g++ cmake libsimgrid-dev libns3-dev
 """
 
 import itertools
 import json
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -18,8 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WINDTUNNEL = ROOT / "target/release/windtunnel"
-PEER = ROOT / "target/simgrid_peer"
 TREE = ROOT / "bench/fat-tree.toml"
+THREE_TIERS = ROOT / "bench/three-tiers.toml"
 EXAMPLE = ROOT / "examples/step.hlo"
 LLAMA = ROOT / "examples/models/llama3-405b.toml"
 BUFFER = 256 << 20
@@ -63,13 +64,58 @@ def header(*names: str) -> None:
     print("|---" * len(names) + "|")
 
 
+def build_peer(name: str, *libraries: str) -> Path:
+    program = ROOT / f"target/{name}_peer"
+    compiler = ["c++", "-std=c++17", "-O2", f"{ROOT}/bench/{name}_peer.cpp", "-o", str(program)]
+    if subprocess.run([*compiler, *(f"-l{library}" for library in libraries)], check=False).returncode != 0:
+        sys.exit(f"{name} is needed; on Debian: apt-get install g++ lib{name}-dev")
+    return program
+
+
+def write_permutation(path: Path, hosts: int, size: int) -> Path:
+    order = random.Random(1).sample(range(hosts), hosts)
+    rows = (f"{source},{target},{size}\n" for source, target in zip(order, order[1:] + order[:1], strict=True))
+    path.write_text("src,dst,bytes\n" + "".join(rows))
+    return path
+
+
+def beside_ns3() -> None:
+    peer = build_peer("ns3", "ns3-internet", "ns3-point-to-point", "ns3-network", "ns3-core")
+    subprocess.run([ROOT / "adapters/build", "ns3"], check=True, stdout=subprocess.DEVNULL)
+    header("Permutation", "Simulator", "Packet-hops", "Wall time", "A second", "Peak memory")
+
+    def show(work: str, simulator: str, timing: Timing, hops: int | None = None) -> None:
+        hops = hops or json.loads(timing.output)["stats"]["packet_hops"]
+        rate = f"{float(f'{hops / timing.seconds:.3g}'):,.0f}"
+        row(work, simulator, f"{hops:,}", f"{timing.seconds:.3g} s", rate, f"{timing.megabytes:.0f} MB")
+
+    def own(flows: Path, *settings: str) -> Timing:
+        changes = [f"--set=fabric.net.{setting}" for setting in settings]
+        flags = ["--machine", THREE_TIERS, "--network", "packet", "--exhaustive", "--json", *changes]
+        return timed([WINDTUNNEL, "traffic", flows, *flags])
+
+    with tempfile.TemporaryDirectory() as folder:
+        flows, graph = write_permutation(Path(folder, "flows.csv"), 128, 4_000_000), Path(folder, "step.wtg")
+        theirs = timed([peer, flows], 1)
+        _, hops, seconds = theirs.output.split()
+        show("128 hosts, 4 MB", "ns-3 with UDP and IP", Timing(float(seconds), theirs.megabytes, ""), int(hops))
+        graph.write_text("windtunnel-graph devices=128\npairs p shift=1\nprogram p { collective-permute bytes=4MB pairs=p }")
+        bare = ["--network", "ns3", "--placement", "random", "--set", "fabric.net.routing=ecmp", "--json"]
+        show("", "ns-3 with bare links", timed([WINDTUNNEL, "run", graph, "--machine", THREE_TIERS, *bare]))
+        show("", "Windtunnel", own(flows))
+        show("", "Windtunnel, ECMP and DCQCN", own(flows, "routing=ecmp", "packet.congestion_control=dcqcn"))
+        show("128 hosts, 40 MB", "Windtunnel", own(write_permutation(flows, 128, 40_000_000)))
+        show("8,192 hosts, 2 MB", "Windtunnel", own(write_permutation(flows, 8192, 2_000_000), "radix=32"))
+
+
 def beside_simgrid() -> None:
+    program = build_peer("simgrid", "simgrid")
     header("Work", "Simulator", "Answer", "Wall time", "Faster by")
     for work, kind, hosts, algorithm in (
         ("Ring all-reduce, 1,024 hosts", "all-reduce", 1024, "ring"),
         ("All pairs, 256 hosts", "all-to-all", 256, "direct"),
     ):
-        peer = timed([PEER, kind, hosts, BUFFER, "--log=root.thresh:error"], repeats=1)
+        peer = timed([program, kind, hosts, BUFFER, "--log=root.thresh:error"], repeats=1)
         row(work, "SimGrid", f"{float(peer.output) * 1e3:.4f} ms", f"{peer.seconds:.3g} s", "")
         for flags in (EVERY_MESSAGE, []):
             own = collective(kind, hosts, TREE, "--algorithm", algorithm, *flags)
@@ -232,6 +278,7 @@ def from_python() -> None:
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
+        "ns3": beside_ns3,
         "reading": reading,
         "chakra": chakra_step,
         "scale": at_scale,
@@ -244,10 +291,6 @@ def main() -> None:
     if unknown := set(chosen) - set(parts):
         sys.exit(f"no part named {', '.join(sorted(unknown))}; the parts are {', '.join(parts)}")
     subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
-    if "simgrid" in chosen:
-        compiler = ["c++", "-std=c++17", "-O2", str(ROOT / "bench/simgrid_peer.cpp"), "-lsimgrid", "-o", str(PEER)]
-        if subprocess.run(compiler, check=False).returncode != 0:
-            sys.exit("SimGrid is needed; on Debian: apt-get install g++ libsimgrid-dev")
     for name in chosen:
         parts[name]()
 

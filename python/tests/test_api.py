@@ -170,3 +170,12 @@ def test_everything_public_is_typed_and_explained():
         assert all(inspect.getdoc(each) for each in (own, *methods)), name
     assert typing.get_type_hints(wt.Run)["time_s"] is float and Path(wt.__file__).with_name("py.typed").exists()
     assert [doctest.testmod(module).failed for module in (wt, _graph, _machine)] == [0, 0, 0]
+
+
+def test_packets_patterns_and_scenarios(ideal):
+    links = wt.collective("gather", "80kB", 2, ideal, network="packet").packets.links
+    assert sorted((link.src, link.dst, link.bytes) for link in links) == [("1", "switch0", 40_000), ("switch0", "0", 40_000)]
+    curve = wt.load_curve("incast", ideal, devices=5, bytes="1kB")
+    assert curve.saturation_load == pytest.approx(1 / 4) and curve.plot().startswith("<svg")
+    early, late = wt.scenario("examples/scenario.toml", "dgx-h100").jobs
+    assert late.slowdown > early.slowdown and late.run.time_s == late.time_s

@@ -5,7 +5,7 @@
 16
 """
 
-from ._commands import calibrate, collective, convert, run, traffic, validate
+from ._commands import calibrate, collective, convert, load_curve, run, scenario, traffic, validate
 from ._errors import CaptureError, Error, InputError, OutsideError, StuckError
 from ._frameworks import from_jax, from_tensorflow, from_torch, jax_mesh
 from ._graph import Graph, Node
@@ -14,7 +14,7 @@ from ._machine import Machine, machines
 from ._native import VERSION as _VERSION
 from ._options import Options
 from ._records import Table
-from ._results import Calibration, CollectiveRun, Inspection, Kernel, Run, TrafficRun, Validation
+from ._results import Calibration, CollectiveRun, Inspection, Kernel, LoadCurve, Run, ScenarioRun, TrafficRun, Validation
 from ._runtime import CollectiveAction, LocalAction, MessageAction, Runtime
 from ._schedule import Schedule
 from ._workload import Workload, generate, load, parse
@@ -31,6 +31,7 @@ __all__ = [
     "InputError",
     "Inspection",
     "Kernel",
+    "LoadCurve",
     "LocalAction",
     "Machine",
     "MessageAction",
@@ -39,6 +40,7 @@ __all__ = [
     "OutsideError",
     "Run",
     "Runtime",
+    "ScenarioRun",
     "Schedule",
     "StuckError",
     "Table",
@@ -54,9 +56,11 @@ __all__ = [
     "generate",
     "jax_mesh",
     "load",
+    "load_curve",
     "machines",
     "parse",
     "run",
+    "scenario",
     "traffic",
     "validate",
 ]

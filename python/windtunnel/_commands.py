@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from . import _native
 from ._errors import InputError, OutsideError, StuckError
@@ -17,7 +17,7 @@ from ._graph import Graph
 from ._machine import Changes, Machine, Path, as_machine, count, settings_of
 from ._options import Options, Settings, settings
 from ._records import Table
-from ._results import Calibration, Caveat, CollectiveRun, Run, TrafficRun, Validation
+from ._results import Calibration, Caveat, CollectiveRun, LoadCurve, Run, ScenarioRun, TrafficRun, Validation
 from ._workload import Workload, as_workload
 
 if TYPE_CHECKING:
@@ -146,10 +146,38 @@ def traffic(
     set: Changes | None = None,
     network: str = "flow",
     exhaustive: bool = False,
+    seed: int = 0,
 ) -> TrafficRun:
     """Times the bare flows of a table with the columns src, dst, bytes and start_s."""
-    how = settings({"network": network, "exhaustive": exhaustive})
+    how = settings({"network": network, "exhaustive": exhaustive, "seed": seed})
     return TrafficRun._of(_native.traffic(flows, count("devices", devices), as_machine(machine, set)._inner, how))
+
+
+def load_curve(
+    pattern: str,
+    machine: Machine | Path,
+    *,
+    devices: int | None = None,
+    bytes: int | str | None = None,
+    set: Changes | None = None,
+    network: str = "flow",
+    seed: int = 0,
+) -> LoadCurve:
+    """Finds the load at which a pattern such as "tornado" saturates the network, and the latency below it."""
+    how, size = settings({"network": network, "seed": seed}), None if bytes is None else _native.parse_bytes(str(bytes))
+    answer, svg = _native.load_curve(pattern, count("devices", devices), size, as_machine(machine, set)._inner, how)
+    curve = LoadCurve._of(answer)
+    curve._svg = svg
+    return curve
+
+
+def scenario(path: Path, machine: Machine | Path, *, set: Changes | None = None, **options: Unpack[Options]) -> ScenarioRun:
+    """Runs the jobs and faults of a scenario file on one machine, and each job alone."""
+
+    def refuse() -> NoReturn:
+        raise InputError("a scenario takes its algorithms as names, files or Schedules, not as a function")
+
+    return ScenarioRun._of(_native.scenario(path, as_machine(machine, set)._inner, settings(options, refuse)))
 
 
 def calibrate(

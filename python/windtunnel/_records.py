@@ -26,8 +26,8 @@ def _view(hint: Any, value: Any) -> Any:
     inner = typing.get_args(hint)
     if value is not None and typing.get_origin(hint) is Table:
         return Table(inner[0](row) for row in value)
-    records = (own for own in (hint, *inner) if own in Record._kinds)
-    return next((record(value) for record in records if value is not None), copy.deepcopy(value))
+    record = next((own for own in (hint, *inner) if own in Record._kinds), None)
+    return copy.deepcopy(value) if record is None or value is None else record(value)
 
 
 class Record:

@@ -62,6 +62,44 @@ class Stats(Record):
     skipped_iterations: int
 
 
+class Percentiles(Record):
+    """Times that so many percent of the messages stay within."""
+
+    p50_s: float
+    p90_s: float
+    p99_s: float
+    max_s: float
+
+
+class LinkUse(Record):
+    """One direction of a link."""
+
+    fabric: str
+    src: str
+    dst: str
+    bytes: int
+    utilization: float
+    mean_queue_bytes: float
+    max_queue_bytes: int
+    pauses: int
+    marks: int
+    drops: int
+
+
+class Packets(Record):
+    """What the packets of a run did."""
+
+    sent: int
+    retransmissions: int
+    out_of_order: int
+    pauses: int
+    marks: int
+    drops: int
+    virtual_channels: int
+    completion: Percentiles
+    links: Table[LinkUse]
+
+
 class StageMemory(Record):
     """What one device of a pipeline stage holds at its fullest."""
 
@@ -118,6 +156,7 @@ class Run(Record):
     collectives: Table[CollectiveTime]
     model: Model | None
     throughput: Throughput | None
+    packets: Packets | None
     warnings: Table[Caveat]
     stats: Stats
 
@@ -188,6 +227,7 @@ class CollectiveRun(Record):
     chunks: int
     bytes_sent: int
     fabric_bytes: dict[str, int]
+    packets: Packets | None
     warnings: Table[Caveat]
     stats: Stats
 
@@ -209,6 +249,63 @@ class TrafficRun(Record):
     time_s: float
     flows: Table[FlowTime]
     fabric_bytes: dict[str, int]
+    packets: Packets | None
+    warnings: Table[Caveat]
+    stats: Stats
+
+
+class LoadPoint(Record):
+    """The time from a message's send to its delivery, at one load."""
+
+    load: float
+    mean_s: float
+    p99_s: float
+
+
+class LoadCurve(Record):
+    """How a network bears a pattern. A notebook shows its plot."""
+
+    pattern: str
+    machine: str
+    devices: int
+    bytes: int
+    link_bandwidth: float
+    saturation_load: float
+    channel_load_bound: float
+    points: Table[LoadPoint]
+    warnings: Table[Caveat]
+    stats: Stats
+
+    _svg = ""
+
+    def plot(self) -> str:
+        """Latency against load, as SVG."""
+        return self._svg
+
+    def _repr_html_(self) -> str:
+        return self._svg
+
+
+class JobRun(Record):
+    """One job of a scenario."""
+
+    name: str
+    start_s: float
+    time_s: float
+    alone_s: float
+    slowdown: float
+    run: Run
+
+
+class ScenarioRun(Record):
+    """The prediction for several jobs on one machine."""
+
+    file: str
+    machine: str
+    devices: int
+    time_s: float
+    jobs: Table[JobRun]
+    packets: Packets | None
     warnings: Table[Caveat]
     stats: Stats
 

@@ -59,6 +59,11 @@ impl<T: Copy> Calendar<T> {
         Some((at, *self.buckets[bucket as usize].last()?))
     }
 
+    #[inline]
+    pub fn next_time(&self) -> Option<Picos> {
+        self.order.peek().map(|earliest| earliest.0.0)
+    }
+
     /// Removes what [`Calendar::peek`] shows, if it is due by `now`.
     #[inline]
     pub fn pop_due(&mut self, now: Picos) -> Option<T> {

@@ -26,3 +26,8 @@ pub fn mix(state: u64, value: u64) -> u64 {
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
 }
+
+/// Spreads the results of [`mix`] evenly between 0 and 1, and gives neither.
+pub fn unit_interval(bits: u64) -> f64 {
+    ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+}

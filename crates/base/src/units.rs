@@ -206,6 +206,36 @@ pub fn show_count(count: u64, noun: &str) -> String {
     format!("{digits} {noun}{ending}").trim_end().into()
 }
 
+/// The devices `first`, `first + step`, … up to `last`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceRange {
+    pub first: u32,
+    pub last: u32,
+    pub step: u32,
+}
+
+impl DeviceRange {
+    /// `5`, `0-7` or `0-62:2`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (span, step) = text.split_once(':').unwrap_or((text, "1"));
+        let (first, last) = span.split_once('-').unwrap_or((span, span));
+        match [first, last, step].map(|part| parse_count(part).ok().filter(|&own| own < crate::MAX_DEVICES.into())) {
+            [Some(first), Some(last), Some(step @ 1..)] if first <= last => {
+                Ok(Self { first: first as u32, last: (last - (last - first) % step) as u32, step: step as u32 })
+            }
+            _ => Err(Diagnostic::new(format!("expected devices such as 5, 0-7 or 0-62:2, not `{text}`"))),
+        }
+    }
+
+    pub fn contains(self, device: u32) -> bool {
+        (self.first..=self.last).contains(&device) && (device - self.first).is_multiple_of(self.step)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = u32> {
+        (self.first..=self.last).step_by(self.step as usize)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

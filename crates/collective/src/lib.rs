@@ -16,7 +16,7 @@ mod timing;
 
 pub use algorithms::{ALGORITHMS, Algorithm, Choice, Site};
 pub use check::check;
-pub use messages::{Edge, EdgeId, MessageGraph, Node, NodeId};
+pub use messages::{Carrier, Edge, EdgeId, MessageGraph, Node, NodeId};
 pub use own::OwnAlgorithm;
 pub use preferences::{Preferences, parse_kind, parse_protocol};
 pub use routed::{Routed, tidy};

@@ -4,6 +4,7 @@
 //! never written out: a node fires again and again, and each firing sends one message on each of its edges.
 
 use windtunnel_base::{Diagnostic, IdVec, Result, id_type};
+use windtunnel_machine::SwitchTree;
 
 use crate::Decision;
 use crate::schedule::{Direction, Pattern, Region, Schedule, Span, Strand};
@@ -44,6 +45,16 @@ pub struct Edge {
     /// The first edge of its connection, often itself. A connection's messages drain in the order
     /// of their sending, which gates must fix if it has several edges.
     pub connection: EdgeId,
+    pub carrier: Carrier,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Carrier {
+    Message,
+    /// It takes no time, and only holds one node behind another.
+    Signal,
+    /// A whole pass through one of the graph's `trees`.
+    Switches(u32),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +65,8 @@ pub struct MessageGraph {
     pub gates: Vec<(NodeId, NodeId)>,
     /// Whether a node has finished only once its own messages have arrived too.
     pub awaits_deliveries: bool,
+    /// Their devices are positions in the group.
+    pub trees: Vec<SwitchTree>,
 }
 
 /// The data in one message: `blocks` of `region`, in the strand's direction of the moment.
@@ -65,7 +78,6 @@ pub(crate) struct Cargo {
 }
 
 impl MessageGraph {
-    /// The schedule must not use switches.
     pub fn new(schedule: &Schedule, decision: &Decision) -> Result<Self> {
         let mut builder = Builder::new(schedule, None);
         let is_staged = schedule.phases.len() > 1 || decision.pieces > 1;
@@ -162,6 +174,7 @@ impl<'a> Builder<'a> {
             reduces,
             wave,
             connection,
+            carrier: Carrier::Message,
         });
         if let Some(cargoes) = &mut self.cargoes {
             cargoes.push((0..self.graph.nodes[ends[0]].firings).map(cargo).collect());
@@ -220,7 +233,21 @@ impl<'a> Builder<'a> {
                 );
             }
             Pattern::Tree(edges) => self.tree(strand, edges, tree_chunks),
-            Pattern::Switch { .. } => unreachable!("a schedule that uses switches runs in phases"),
+            &Pattern::Switch { level, rooted } => self.switches(strand, level, rooted),
+        }
+    }
+
+    /// The pass starts when all members are there, and ends for all together.
+    fn switches(&mut self, strand: &Strand, level: usize, rooted: bool) {
+        let (before, after) = (self.nodes(strand, &|_| 1), self.nodes(strand, &|_| 0));
+        let [start, end] = [(); 2].map(|()| self.graph.nodes.push(Node { member: strand.members[0], firings: 1 }));
+        let pass = (start, end, strand.volume() * self.scale, Carrier::Switches(self.graph.trees.len() as u32));
+        self.graph.trees.push(strand.switch_tree(level, rooted, strand.members.to_vec()));
+        self.waves = self.waves.max(self.first_wave + 1);
+        let signals = (0..strand.members.len() as u32).flat_map(|index| [(before(index), start), (end, after(index))]);
+        for (from, to, share, carrier) in signals.map(|(from, to)| (from, to, 0.0, Carrier::Signal)).chain([pass]) {
+            let (wave, connection) = (self.first_wave, EdgeId(self.graph.edges.len() as u32));
+            self.graph.edges.push(Edge { from, to, lag: 0, share, reduces: false, wave, connection, carrier });
         }
     }
 

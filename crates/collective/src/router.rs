@@ -303,19 +303,8 @@ impl<'a> Router<'a> {
     }
 
     fn through_switches(&mut self, strand: &Strand, level: usize, rooted: bool, devices: &[u32]) -> Result<()> {
-        let own = if rooted { 0.0 } else { 1.0 / devices.len() as f64 };
-        let (each, root, reduced) = match strand.direction {
-            Direction::Outward => ([own, 1.0], [1.0, 0.0], 0.0),
-            Direction::Inward => ([1.0, own], [0.0, 1.0], 1.0),
-            Direction::Both => ([1.0, 1.0], [0.0, 0.0], 1.0),
-        };
-        let mut add = |link, weight| self.phase.add(link, weight);
-        let latency = self.cluster.switch_tree(level, devices, each, reduced, 1.0, &mut add)?;
-        let mut sent = each[0] * devices.len() as f64;
-        if rooted {
-            self.cluster.switch_tree(level, &devices[..1], root, 0.0, 0.0, &mut add)?;
-            sent += root[0];
-        }
+        let tree = strand.switch_tree(level, rooted, devices.to_vec());
+        let (latency, sent) = self.cluster.tree_loads(&tree, &mut |link, weight| self.phase.add(link, weight))?;
         let mut levels = vec![(0.0, Picos::ZERO); level + 1];
         levels[level] = (sent, latency);
         let loads = self.phase.take(0.0);

@@ -166,6 +166,16 @@ pub struct Strand {
 }
 
 impl Strand {
+    pub(crate) fn switch_tree(
+        &self,
+        level: usize,
+        is_rooted: bool,
+        devices: Vec<u32>,
+    ) -> windtunnel_machine::SwitchTree {
+        let [all_send, all_receive] = [Direction::Outward, Direction::Inward].map(|other| self.direction != other);
+        windtunnel_machine::SwitchTree { level, devices, all_send, all_receive, is_rooted }
+    }
+
     /// The share of the buffer that the strand's region holds on one member.
     pub fn volume(&self) -> f64 {
         self.region.area() * self.pile
@@ -233,7 +243,6 @@ impl Schedule {
         matches!(self.kind, AllReduce | ReduceScatter | Reduce | Barrier)
     }
 
-    /// Switches have no rank to hold a message for, so such a schedule runs in phases alone.
     pub fn uses_switches(&self) -> bool {
         self.phases.iter().flatten().any(|strand| matches!(strand.pattern, Pattern::Switch { .. }))
     }

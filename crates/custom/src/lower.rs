@@ -60,7 +60,16 @@ pub fn lower(program: &Program, checked: &Checked) -> MessageGraph {
                 leader.map_or((edge, depth), |leader| (leader.connection, depth.max(leader.wave + 1)));
             let share = chunk_share * f64::from(step.count);
             // The receiver comes later in the order, and fills in its end then.
-            graph.edges.push(Edge { from: node, to: node, lag: 0, share, reduces: false, wave, connection });
+            graph.edges.push(Edge {
+                from: node,
+                to: node,
+                lag: 0,
+                share,
+                reduces: false,
+                wave,
+                connection,
+                carrier: windtunnel_collective::Carrier::Message,
+            });
             latest_edges.insert((step.rank, destination), edge);
             lowered[id].edge = Some(edge);
         }

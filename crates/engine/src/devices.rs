@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use windtunnel_base::{Calendar, IdVec, Picos};
+use windtunnel_base::{Calendar, IdVec, Picos, mix, unit_interval};
 use windtunnel_compute::Cost;
 use windtunnel_graph::{Graph, OpId, OpKind, WorkId};
-use windtunnel_machine::Machine;
+use windtunnel_machine::{Fault, Machine};
 use windtunnel_runtime::{Action, Cast, ClassId, Snapshot, TaskId};
 
 use crate::ledger::{Account, Ledger};
@@ -15,6 +15,8 @@ const CORES: usize = 0;
 const COPY_ENGINE: usize = 1;
 /// Communication never takes more than this share of the memory bandwidth from kernels, since the two compete for it.
 const MAX_MEMORY_LOAD: f64 = 0.5;
+/// However many faults strike a device.
+const MIN_SPEED: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Timer {
@@ -33,6 +35,8 @@ struct Running {
     since: Picos,
     left: f64,
     seconds: f64,
+    /// The factor that jitter drew for it.
+    stretch: f64,
     /// `None` while synchronous sends hold the cores.
     ends: Option<Picos>,
 }
@@ -65,11 +69,18 @@ struct Device {
     awaited: Option<OpId>,
     since: Picos,
     is_dirty: bool,
+    /// What faults do to it now: the share of its speed that it has lost, and its jitter.
+    lost_speed: f64,
+    jitter: f64,
+    /// Keys its next draw.
+    draws: u64,
 }
 
 pub struct Devices<'a> {
     graph: &'a Graph,
     cast: &'a Cast,
+    faults: &'a [Fault],
+    device_of_rank: &'a [u32],
     core_share: f64,
     max_memory_load: f64,
     /// By unit, then by work.
@@ -80,17 +91,34 @@ pub struct Devices<'a> {
 }
 
 impl<'a> Devices<'a> {
-    pub fn new(graph: &'a Graph, machine: &Machine, plan: &'a RunPlan) -> Self {
+    pub fn new(graph: &'a Graph, machine: &'a Machine, plan: &'a RunPlan, seed: u64) -> Self {
         let cast = &plan.cast;
+        let device = |rank: u32| Device {
+            draws: mix(mix(seed, 5), plan.device_of_rank[rank as usize].into()),
+            ..Device::default()
+        };
         Self {
             graph,
             cast,
+            faults: &machine.faults,
+            device_of_rank: &plan.device_of_rank,
             core_share: if graph.recorded { 0.0 } else { machine.library.core_share },
             max_memory_load: if graph.recorded { 0.0 } else { MAX_MEMORY_LOAD },
             costs: [&plan.prices.kernels, &plan.prices.copies],
-            devices: IdVec::filled(Device::default(), cast.classes.len()),
+            devices: cast.classes.values().map(|class| device(class.rank)).collect(),
             dirty: Vec::new(),
             timers: Calendar::default(),
+        }
+    }
+
+    /// Call at each time at which a fault begins or ends.
+    pub fn meet_faults(&mut self, now: Picos) {
+        for (class, details) in self.cast.classes.iter() {
+            let device = self.device_of_rank[details.rank as usize];
+            let own = self.faults.iter().filter(|fault| fault.is_active(now) && fault.strikes(device));
+            let (speed, jitter) = own.fold((1.0, 0.0), |sum, fault| (sum.0 * fault.speed, sum.1 + fault.jitter));
+            let device = self.touch(class);
+            (device.lost_speed, device.jitter) = (1.0 - f64::max(speed, MIN_SPEED), jitter);
         }
     }
 
@@ -164,12 +192,15 @@ impl<'a> Devices<'a> {
                         since: now,
                         left: 1.0,
                         seconds: f64::INFINITY,
+                        stretch: 1.0
+                            + if device.jitter > 0.0 { device.jitter * exponential(&mut device.draws) } else { 0.0 },
                         ends: None,
                     };
                     unit.running = unit.ready.pop_first().map(start);
                 }
                 let Some(running) = &mut unit.running else { continue };
                 let seconds = self.costs[index][running.work].seconds(if index == CORES { cores } else { 1.0 }, memory);
+                let seconds = seconds * running.stretch / (1.0 - device.lost_speed);
                 if seconds != running.seconds {
                     if now > running.since {
                         running.left = (running.left - (now - running.since).seconds() / running.seconds).max(0.0);
@@ -286,6 +317,12 @@ impl<'a> Devices<'a> {
             }
         }
     }
+}
+
+/// With a mean of 1.
+fn exponential(state: &mut u64) -> f64 {
+    *state = mix(*state, 0);
+    -unit_interval(*state).ln()
 }
 
 impl Device {

@@ -6,13 +6,14 @@ use rustc_hash::FxHashMap;
 use windtunnel_base::{Diagnostic, Id, Picos, Result};
 use windtunnel_collective::Costs;
 use windtunnel_graph::{Graph, OpId};
-use windtunnel_machine::{Cluster, Machine, Route};
+use windtunnel_machine::{Machine, Route};
 use windtunnel_runtime::{Action, Call, MeetingId, PlanId, Runtime, TransferId};
 
 use crate::devices::{Devices, Timer};
+use crate::ground::{Atlas, Ground};
 use crate::ledger::Ledger;
 use crate::plan::RunPlan;
-use crate::{Failure, Outcome, Settings};
+use crate::{Failure, Job, Outcome, Settings};
 
 /// The links between two ranks that talk.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +46,13 @@ impl Setup {
         (machine.library.core_share, machine.library.uses_memory_bandwidth) = (0.0, false);
         let has_whole_calls = settings.lowering != crate::Lowering::Messages;
         machine.fabrics.iter_mut().for_each(|fabric| fabric.in_network_reduction &= has_whole_calls);
-        let mut plan = RunPlan::new(&graph, &machine, &Settings { exhaustive: true, ..settings.clone() })?;
+        if let Some(fault) = machine.faults.iter().find(|fault| !fault.is_lasting()) {
+            return Err(fault.error("an outside simulator keeps the clock, so a fault has no `from` and no `until`"));
+        }
+        let ground = Ground::new(&machine, settings.placement.devices_needed(graph.devices), settings)?;
+        let job = Job { graph: &graph, placement: &settings.placement, start: Picos::ZERO };
+        let mut plan =
+            RunPlan::new(&job, false, &Settings { exhaustive: true, ..settings.clone() }, &mut Atlas::new(&ground))?;
         if let Some(ranks) = driven {
             plan.cast.classes.values_mut().for_each(|class| class.size = 0);
             for &rank in ranks {
@@ -54,10 +61,9 @@ impl Setup {
                 plan.cast.classes[class].size = 1;
             }
         }
-        let cluster = Cluster::new(&machine, settings.placement.devices_needed(graph.devices))?;
         let (bandwidths, ways, way_of_ranks) = (Vec::new(), Vec::new(), FxHashMap::default());
         let mut setup = Self { graph, machine, bandwidths, ways, way_of_ranks, plan, seed: settings.seed };
-        setup.find_ways(&cluster).map(|()| setup)
+        setup.find_ways(&ground).map(|()| setup)
     }
 
     fn members(&self, plan: PlanId) -> &[u32] {
@@ -86,8 +92,8 @@ impl Setup {
         Some(positions.map(|position| self.members(plan)[position as usize]))
     }
 
-    fn find_ways(&mut self, cluster: &Cluster) -> Result<()> {
-        let (mut route, mut numbers) = (Route::default(), FxHashMap::default());
+    fn find_ways(&mut self, ground: &Ground) -> Result<()> {
+        let (cluster, mut route, mut numbers) = (&ground.cluster, Route::default(), FxHashMap::default());
         for plan in self.plan.cast.plans.ids() {
             for ranks in (0..).map_while(|edge| self.ends(plan, edge)).collect::<Vec<_>>() {
                 if ranks[0] == ranks[1]
@@ -100,7 +106,9 @@ impl Setup {
                 cluster.route(devices[0], devices[1], &mut route)?;
                 let numbered = route.loads().map(|(link, share)| {
                     let number = *numbers.entry(link).or_insert(self.bandwidths.len());
-                    self.bandwidths.extend((number == self.bandwidths.len()).then(|| cluster.bandwidth(link)));
+                    self.bandwidths.extend(
+                        (number == self.bandwidths.len()).then(|| cluster.bandwidth(link) * ground.speed(link)),
+                    );
                     (number as u32, share)
                 });
                 let (links, level) = (numbered.collect(), route.fabrics.ilog2() as usize);
@@ -149,10 +157,12 @@ pub struct Driven<'a> {
 impl<'a> Driven<'a> {
     pub fn new(setup: &'a Setup) -> Self {
         let Setup { graph, machine, plan, .. } = setup;
+        let mut devices = Devices::new(graph, machine, plan, setup.seed);
+        devices.meet_faults(Picos::ZERO);
         Self {
             setup,
             runtime: Runtime::new(graph, &plan.wiring, &plan.cast, setup.seed),
-            devices: Devices::new(graph, machine, plan),
+            devices,
             ledger: Ledger::new(graph.ops.len(), plan.courses.len()),
             now: Picos::ZERO,
             issued: 0,

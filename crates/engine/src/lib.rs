@@ -4,7 +4,10 @@
 
 mod devices;
 mod driven;
+mod ground;
+mod job;
 mod ledger;
+mod load_curve;
 mod log;
 mod outcome;
 mod placement;
@@ -15,6 +18,7 @@ mod steady;
 mod traffic;
 
 pub use driven::{Driven, Order, Setup, Way};
+pub use load_curve::{LoadCurve, PATTERNS, Pattern, load_curve};
 pub use log::LogLine;
 pub use outcome::{Method, OpTimes, Outcome};
 pub use placement::Placement;
@@ -25,13 +29,15 @@ use windtunnel_collective::Preferences;
 use windtunnel_compute::Choice;
 use windtunnel_graph::Graph;
 use windtunnel_machine::Machine;
-use windtunnel_network::Model;
+use windtunnel_network::{Model, PacketReport};
 use windtunnel_runtime::Fault;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Lowering {
-    /// A collective starts when its last member arrives and ends for all together.
+    /// In phases, unless the network or the faults need messages.
     #[default]
+    Auto,
+    /// A collective starts when its last member arrives and ends for all together.
     Phases,
     /// Every transfer, with its true dependencies.
     Messages,
@@ -59,7 +65,7 @@ impl Default for Settings {
         Self {
             network: &windtunnel_network::FLOW,
             compute: Choice::Auto,
-            lowering: Lowering::Phases,
+            lowering: Lowering::Auto,
             preferences,
             placement,
             exhaustive: false,
@@ -103,13 +109,20 @@ pub trait Observer {
 
 impl Observer for () {}
 
-/// Events between two reports of progress.
-const REPORT_EVERY: u64 = 1 << 14;
+const INSTANTS_BETWEEN_REPORTS: u64 = 256;
 
 fn too_long() -> Failure {
     Diagnostic::new("the run passes 213 days, where simulated time ends")
         .with_help("check the trip counts, sizes and rates")
         .into()
+}
+
+/// A verified graph, with where and when it runs.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub graph: &'a Graph,
+    pub placement: &'a Placement,
+    pub start: Picos,
 }
 
 /// Runs a verified graph on a machine.
@@ -119,9 +132,30 @@ pub fn simulate(
     settings: &Settings,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Failure> {
-    let plan = plan::RunPlan::new(graph, machine, settings)?;
-    if plan.lost_symmetry.as_ref().is_some_and(|reason| !observer.progress(0.0, Picos::ZERO, Some(reason))) {
+    let (placement, devices) = (&settings.placement, settings.placement.devices_needed(graph.devices));
+    let (mut outcomes, packets) =
+        simulate_jobs(&[Job { graph, placement, start: Picos::ZERO }], devices, machine, settings, observer)?;
+    Ok(Outcome { packets, ..outcomes.remove(0) })
+}
+
+/// Runs jobs side by side, each on its own of `devices`. A job's time is from its start.
+pub fn simulate_jobs(
+    jobs: &[Job],
+    devices: u32,
+    machine: &Machine,
+    settings: &Settings,
+    observer: &mut dyn Observer,
+) -> Result<(Vec<Outcome>, Option<PacketReport>), Failure> {
+    let ground = ground::Ground::new(machine, devices, settings)?;
+    let mut atlas = ground::Atlas::new(&ground);
+    let plans = jobs.iter().map(|job| plan::RunPlan::new(job, jobs.len() > 1, settings, &mut atlas));
+    let plans = plans.collect::<Result<Vec<_>, _>>().map_err(|error| ground.failure(error))?;
+    let (paths, notice) = (atlas.finish(), plans.iter().find_map(|plan| plan.lost_symmetry.as_deref()));
+    drop(ground);
+    if notice.is_some() && !observer.progress(0.0, Picos::ZERO, notice) {
         return Err(Failure::Cancelled);
     }
-    simulation::Simulation::new(graph, machine, settings, &plan).run(observer)
+    let running = (0..).zip(jobs.iter().zip(&plans));
+    let running = running.map(|(number, (job, plan))| job::Running::new(job, number, machine, settings, plan));
+    simulation::run(running.collect(), machine, &paths, settings, observer)
 }

@@ -3,6 +3,7 @@
 use windtunnel_base::{IdVec, Picos};
 use windtunnel_graph::{Graph, OpId, OpKind};
 use windtunnel_machine::Machine;
+use windtunnel_network::PacketReport;
 use windtunnel_runtime::Call;
 
 use crate::LogLine;
@@ -29,8 +30,6 @@ pub struct Method {
     /// Absent if the machine offers no choice.
     pub protocol: Option<&'static str>,
     pub chunks: u32,
-    /// Set if switches take part, which they do in phases alone.
-    pub in_network: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +51,7 @@ pub struct Outcome {
     pub skipped_iterations: u64,
     /// Empty unless the settings ask for it.
     pub log: Vec<LogLine>,
+    pub packets: Option<PacketReport>,
 }
 
 /// Chunks are timed at size / n but travel as whole bytes, which add up to a whole multiple of the
@@ -102,14 +102,7 @@ impl Outcome {
             if runs > 0 && known.insert((call, group_size, &course.algorithm, course.protocol, course.chunks)) {
                 let (algorithm, protocol) =
                     (course.algorithm.clone(), course.chose_protocol.then(|| course.protocol.name()));
-                methods.push(Method {
-                    call,
-                    group_size,
-                    algorithm,
-                    protocol,
-                    chunks: course.chunks,
-                    in_network: course.in_network,
-                });
+                methods.push(Method { call, group_size, algorithm, protocol, chunks: course.chunks });
             }
         }
         let occupied = ledger.get(Account::Compute) + ledger.get(Account::ExposedCommunication);
@@ -129,6 +122,7 @@ impl Outcome {
             device_classes: plan.cast.classes.len(),
             skipped_iterations: 0,
             log: Vec::new(),
+            packets: None,
         }
     }
 }

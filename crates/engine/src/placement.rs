@@ -23,7 +23,7 @@ pub enum Placement {
 }
 
 impl Placement {
-    pub(crate) fn devices_needed(&self, ranks: u32) -> u32 {
+    pub fn devices_needed(&self, ranks: u32) -> u32 {
         match self {
             Self::Listed(devices) => devices.iter().map(|device| device.saturating_add(1)).fold(ranks, u32::max),
             _ => ranks,

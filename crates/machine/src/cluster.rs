@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     /// The device in the node of `from` that shares a rail with `to`.
-    fn rail_proxy(&self, level: usize, from: u32, to: u32) -> u32 {
+    pub(crate) fn rail_proxy(&self, level: usize, from: u32, to: u32) -> u32 {
         let (node, sharing) = (self.fabrics[level - 1].size, self.fabrics[level].spec.devices_per_nic);
         if from % node / sharing == to % node / sharing { from } else { from - from % node + to % node }
     }

@@ -3,8 +3,8 @@
 use windtunnel_base::Picos;
 use windtunnel_graph::NumberType;
 
-use crate::Resolved;
 use crate::topology::Blueprint;
+use crate::{Fault, Resolved};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -19,6 +19,7 @@ pub struct Machine {
     pub library: Library,
     /// Innermost first.
     pub fabrics: Vec<Fabric>,
+    pub faults: Vec<Fault>,
     /// Every key with its final value, defaults included.
     pub resolved: Resolved,
 }
@@ -114,6 +115,53 @@ pub struct ProtocolCosts {
     pub efficiency: f64,
 }
 
+/// How a packet picks among the links that lead on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    /// One path for each pair.
+    Fixed,
+    Spray,
+    Flowlet,
+    Adaptive,
+    Valiant,
+    /// Valiant's or the shortest way, whichever has less queue times hops.
+    Ugal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FlowControl {
+    Credits,
+    Pfc,
+    Lossy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CongestionControl {
+    Uncontrolled,
+    Dcqcn,
+    Window,
+}
+
+/// What the packet network alone knows of a fabric. `docs/packets.md` explains each key.
+#[derive(Clone, Debug)]
+pub struct PacketKeys {
+    /// Absent if the file has no such table.
+    pub first_stated: Option<String>,
+    pub stores_and_forwards: bool,
+    pub buffer: Option<u64>,
+    pub flow_control: FlowControl,
+    pub congestion_control: CongestionControl,
+    pub ecn: [Option<u64>; 2],
+    pub is_ordered: bool,
+    pub reorder_window: u32,
+    pub timeout: Picos,
+    pub flowlet_gap: Picos,
+    pub reduction_slots: Option<u32>,
+    pub access_size: u64,
+    pub outstanding_accesses: u32,
+    pub atomic_time: Picos,
+}
+
 #[derive(Clone, Debug)]
 pub struct Fabric {
     pub name: String,
@@ -142,6 +190,9 @@ pub struct Fabric {
     pub eager_limit: Option<u64>,
     /// Time that a sender spends on each message, one after another.
     pub message_cost: Picos,
+    pub packet: PacketKeys,
+    /// Whether every cable of a tree is a link, even where spraying would let one stand for many.
+    pub(crate) is_cabled: bool,
     pub(crate) costs: ProtocolCosts,
     pub(crate) protocols: Vec<(Protocol, ProtocolCosts)>,
 }
@@ -159,6 +210,10 @@ impl Fabric {
     /// Bytes of link time that one byte of a long message takes.
     pub fn overhead(&self, protocol: Protocol) -> f64 {
         (1.0 + self.header as f64 / self.payload as f64) / self.costs(protocol).efficiency
+    }
+
+    pub fn routing(&self) -> Routing {
+        self.blueprint.routing
     }
 
     pub fn topology_name(&self) -> &'static str {

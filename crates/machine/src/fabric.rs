@@ -1,5 +1,6 @@
 //! One fabric built to size: like copies of a topology, and the links from devices into them.
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use windtunnel_base::{Diagnostic, Picos, Result};
 
 use crate::topology::{Topology, tally};
@@ -7,6 +8,13 @@ use crate::{Fabric, Link};
 
 /// Bounds the tables that planning keeps for each link.
 const MAX_LINKS: u64 = 1 << 27;
+
+const NO_PATH: &str = "has no path";
+
+/// Whether routing failed because two devices are not joined.
+pub fn is_unreachable(error: &Diagnostic) -> bool {
+    error.message().contains(NO_PATH)
+}
 
 /// What algorithms and placement need to know of a torus, mesh or HyperX.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,9 +41,14 @@ pub struct BuiltFabric {
     pub first_link: u32,
     pub links: u32,
     pub topology: Box<dyn Topology>,
-    terminal_links: u32,
-    first_reducer: u32,
-    links_per_copy: u32,
+    pub terminal_links: u32,
+    pub first_reducer: u32,
+    pub links_per_copy: u32,
+    pub ports: u32,
+    nics_per_node: u32,
+    /// Its dead links, and the topology of each copy that has some.
+    pub dead: FxHashSet<u32>,
+    damaged: FxHashMap<u32, Box<dyn Topology>>,
 }
 
 /// The size of a fabric that grows. Past `most` devices, copies are all full if they can be at half
@@ -56,7 +69,8 @@ impl BuiltFabric {
         let size = spec.size.unwrap_or_else(|| grown_size(devices, node, spec.max_size.unwrap_or(u32::MAX)));
         let nics = size.div_ceil(spec.devices_per_nic);
         let ports = nics.div_ceil(spec.concentration);
-        let topology = spec.blueprint.build(spec, ports, (node / spec.devices_per_nic).max(1))?;
+        let nics_per_node = (node / spec.devices_per_nic).max(1);
+        let topology = spec.blueprint.build(spec, ports, nics_per_node, FxHashSet::default())?;
         let terminal_links = if spec.blueprint.has_terminal_links() { 2 * nics } else { 0 };
         let first_reducer = u64::from(terminal_links) + topology.links();
         let links_per_copy = first_reducer + if spec.reduction_rate.is_some() { u64::from(ports) } else { 0 };
@@ -74,7 +88,36 @@ impl BuiltFabric {
             terminal_links,
             first_reducer,
             links_per_copy,
+            ports,
+            nics_per_node,
+            dead: FxHashSet::default(),
+            damaged: FxHashMap::default(),
         })
+    }
+
+    /// Routes around those of `dead` that are its own.
+    pub fn damage(&mut self, dead: &[Link]) -> Result<()> {
+        let mut of_copies: FxHashMap<u32, FxHashSet<u32>> = FxHashMap::default();
+        for offset in dead.iter().filter_map(|link| link.0.checked_sub(self.first_link)).filter(|&own| own < self.links)
+        {
+            self.dead.insert(self.first_link + offset);
+            if let Some(inner) = (offset % self.links_per_copy).checked_sub(self.terminal_links) {
+                of_copies.entry(offset / self.links_per_copy).or_default().insert(inner);
+            }
+        }
+        for (copy, dead) in of_copies {
+            self.damaged.insert(copy, self.spec.blueprint.build(&self.spec, self.ports, self.nics_per_node, dead)?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn topology_of(&self, copy: u32) -> &dyn Topology {
+        self.damaged.get(&copy).unwrap_or(&self.topology).as_ref()
+    }
+
+    fn is_cut_off(&self, device: u32) -> bool {
+        !self.dead.is_empty() && self.terminals(device).is_some_and(|links| self.dead.contains(&links[0].0))
     }
 
     pub fn bandwidth(&self, link: Link) -> f64 {
@@ -88,7 +131,7 @@ impl BuiltFabric {
     }
 
     #[inline]
-    fn base(&self, device: u32) -> u32 {
+    pub fn base(&self, device: u32) -> u32 {
         self.first_link + device / self.size * self.links_per_copy
     }
 
@@ -118,14 +161,15 @@ impl BuiltFabric {
     }
 
     pub fn unreachable(&self, from: u32, to: u32) -> Diagnostic {
-        Diagnostic::new(format!("fabric `{}` has no path from device {from} to device {to}", self.spec.name))
+        Diagnostic::new(format!("fabric `{}` {NO_PATH} from device {from} to device {to}", self.spec.name))
     }
 
     /// Appends the links past the terminals between two devices of one copy, and returns the whole latency.
     #[inline]
     pub fn route_inside(&self, from: u32, to: u32, loads: &mut Vec<(u32, f64)>) -> Result<Picos> {
         let first = loads.len();
-        let latency = self.topology.route(self.port(from), self.port(to), 1.0, loads);
+        let latency = self.topology_of(from / self.size).route(self.port(from), self.port(to), 1.0, loads);
+        let latency = latency.filter(|_| !self.is_cut_off(from) && !self.is_cut_off(to));
         loads[first..].iter_mut().for_each(|load| load.0 += self.base(from) + self.terminal_links);
         latency.map(|latency| self.with_terminals(latency)).ok_or_else(|| self.unreachable(from, to))
     }
@@ -157,9 +201,11 @@ impl BuiltFabric {
         let crowd = |devices: &[u32]| tally(devices.iter().map(|&device| (self.port(device), 1.0)));
         let first = self.base(senders[0]) + self.terminal_links;
         let mut add = |link, count| add(Link(first + link), weight * count);
-        match self.topology.between(&crowd(senders), &crowd(receivers), &mut add) {
-            Ok(Some(latency)) => Ok(self.with_terminals(latency)),
-            Ok(None) => {
+        match self.topology_of(senders[0] / self.size).between(&crowd(senders), &crowd(receivers), &mut add) {
+            Ok(Some(latency)) if !senders.iter().chain(receivers).any(|&device| self.is_cut_off(device)) => {
+                Ok(self.with_terminals(latency))
+            }
+            Ok(_) => {
                 let mut pairs = senders.iter().flat_map(|&from| receivers.iter().map(move |&to| (from, to)));
                 let cut_off = pairs.find_map(|(from, to)| self.route(from, to, &mut Vec::new()).err());
                 Err(cut_off.unwrap_or_else(|| self.unreachable(senders[0], receivers[0])))

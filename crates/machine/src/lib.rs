@@ -7,15 +7,22 @@ mod cluster;
 mod description;
 mod drawing;
 mod fabric;
+mod faults;
 mod file;
 mod presets;
 mod survey;
 mod topology;
+mod wires;
 
 pub use cluster::{Cluster, Link, Route};
-pub use description::{Chip, Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
-pub use fabric::GridView;
-pub use file::load;
+pub use description::{
+    Chip, CongestionControl, Device, Fabric, FlowControl, Library, Machine, PacketKeys, Protocol, ProtocolCosts,
+    Routing, Selection,
+};
+pub use fabric::{GridView, is_unreachable};
+pub use faults::{Condition, Epoch, Fault, FaultyLinks, Target};
+pub use file::{load, read_faults};
 pub use presets::{PRESETS, Preset};
 pub use survey::Survey;
 pub use windtunnel_base::keys::Resolved;
+pub use wires::{Crossing, End, SwitchTree, Wire};

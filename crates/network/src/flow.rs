@@ -1,42 +1,88 @@
 //! Messages as fluids that share links max-min fairly.
 
-use windtunnel_base::Picos;
+use rustc_hash::FxHashMap;
+use windtunnel_base::{IdVec, Picos};
 
 use crate::max_min::MaxMin;
 use crate::transit::Transits;
-use crate::{InFlight, Message, MessageId, Network, Paths};
+use crate::{Change, Detour, InFlight, LinkId, Message, MessageId, Network, PathId, Paths};
 
 pub struct FlowNetwork<'a> {
+    paths: &'a Paths,
     transits: Transits,
     sharing: MaxMin<'a>,
     started: Vec<MessageId>,
+    /// Those that are still to come.
+    changes: &'a [Change],
+    capacities: IdVec<LinkId, f64>,
+    detours: Option<&'a FxHashMap<PathId, Detour>>,
 }
 
 impl<'a> FlowNetwork<'a> {
     pub fn new(paths: &'a Paths) -> Self {
-        Self { transits: Transits::default(), sharing: MaxMin::new(paths), started: Vec::new() }
+        Self {
+            paths,
+            transits: Transits::default(),
+            sharing: MaxMin::new(paths, paths.capacities()),
+            started: Vec::new(),
+            changes: &paths.changes,
+            capacities: paths.capacities().clone(),
+            detours: None,
+        }
+    }
+
+    #[inline]
+    fn detour(&self, path: PathId) -> Option<Detour> {
+        self.detours?.get(&path).copied()
+    }
+
+    /// A message with no way waits where it is.
+    #[inline]
+    fn share(&mut self, now: Picos, id: MessageId) {
+        let transit = self.transits.get(id);
+        match self.detour(transit.path) {
+            None => self.sharing.add(id, transit.path, transit.max_rate),
+            Some(Detour::Over { path, .. }) => self.sharing.add(id, path, transit.max_rate),
+            Some(Detour::CutOff) => self.transits.set_rate(now, id, 0.0),
+        }
+    }
+
+    /// Changes are rare, so the sharing starts afresh.
+    #[inline]
+    fn apply_changes(&mut self, now: Picos) {
+        while let Some((change, later)) = self.changes.split_first().filter(|(next, _)| next.at <= now) {
+            change.capacities.iter().for_each(|&(link, capacity)| self.capacities[link] = capacity);
+            (self.changes, self.detours) = (later, Some(&change.detours));
+            self.sharing = MaxMin::new(self.paths, &self.capacities);
+            self.transits.draining().into_iter().for_each(|id| self.share(now, id));
+            self.sharing.solve(|id, rate| self.transits.set_rate(now, id, rate));
+        }
     }
 }
 
 impl Network for FlowNetwork<'_> {
-    fn send(&mut self, now: Picos, message: Message) {
+    fn send(&mut self, now: Picos, mut message: Message) {
+        self.apply_changes(now);
+        if let Some(Detour::Over { longer_by, .. }) = self.detour(message.path) {
+            message.latency += longer_by;
+        }
         self.transits.send(now, message);
     }
 
     fn next_event(&mut self) -> Option<Picos> {
-        self.transits.next_event()
+        let change = self.changes.first().filter(|_| !self.transits.is_idle()).map(|change| change.at);
+        self.transits.next_event().into_iter().chain(change).min()
     }
 
     /// Applies everything that happens at `to`, then solves once.
     fn advance(&mut self, to: Picos, delivered: &mut Vec<MessageId>) {
-        let earlier = delivered.len();
-        self.transits.advance(to, &mut self.started, delivered);
+        let (earlier, mut started) = (delivered.len(), std::mem::take(&mut self.started));
+        self.transits.advance(to, &mut started, delivered);
         delivered[earlier..].iter().for_each(|&id| self.sharing.remove(id));
-        for id in self.started.drain(..) {
-            let transit = self.transits.get(id);
-            self.sharing.add(id, transit.path, transit.max_rate);
-        }
+        started.drain(..).for_each(|id| self.share(to, id));
+        self.started = started;
         self.sharing.solve(|id, rate| self.transits.set_rate(to, id, rate));
+        self.apply_changes(to);
     }
 
     fn in_flight(&mut self, now: Picos) -> Vec<InFlight> {

@@ -3,10 +3,12 @@
 mod analytic;
 mod flow;
 mod max_min;
+mod packet;
 mod paths;
 mod transit;
 
-pub use paths::{LinkId, PathId, Paths};
+pub use packet::{LinkReport, PacketReport};
+pub use paths::{Access, Change, Detour, Ends, LinkId, PathId, Paths, Trip};
 use windtunnel_base::{Picos, id_type};
 
 id_type! {
@@ -19,7 +21,7 @@ pub struct Message {
     pub id: MessageId,
     pub path: PathId,
     pub bytes: f64,
-    /// Waited out first, on no bandwidth.
+    /// Waited out first, on no bandwidth. Packets pay the part that their links make on the way.
     pub latency: Picos,
     /// Bytes a second that the message never exceeds; infinite if only its links limit it.
     pub max_rate: f64,
@@ -31,6 +33,7 @@ pub struct Message {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InFlight {
     pub id: MessageId,
+    pub path: PathId,
     /// Equal for two like messages exactly when they have come equally far.
     pub progress: [u64; 2],
 }
@@ -42,14 +45,20 @@ pub struct InFlight {
 /// within one instant does not change when anything arrives.
 pub trait Network {
     fn send(&mut self, now: Picos, message: Message);
-    /// Returns `None` when idle. Any `send` invalidates the answer.
+    /// Returns `None` when idle, or when all that is left has no way. Any `send` invalidates the answer.
     fn next_event(&mut self) -> Option<Picos>;
     /// Appends deliveries. `to` must not pass `next_event`.
     fn advance(&mut self, to: Picos, delivered: &mut Vec<MessageId>);
+    /// The caller will send nothing before `limit` or the next delivery, so the model may work off some of its own events.
+    fn run_ahead(&mut self, _limit: Picos) {}
     /// Everything undelivered, in no fixed order.
     fn in_flight(&mut self, now: Picos) -> Vec<InFlight>;
     /// Moves the present and everything in flight later by `time`.
     fn skip(&mut self, time: Picos);
+
+    fn report(&self) -> Option<PacketReport> {
+        None
+    }
 }
 
 /// A network model that users can ask for by name.
@@ -57,10 +66,23 @@ pub struct Model {
     pub name: &'static str,
     /// Whether unrelated messages slow each other down.
     pub contends: bool,
+    /// Whether it needs the [`Trip`] of each path, and so every device and message.
+    pub has_packets: bool,
     pub build: for<'a> fn(&'a Paths) -> Box<dyn Network + 'a>,
 }
 
-pub const FLOW: Model = Model { name: "flow", contends: true, build: |paths| Box::new(flow::FlowNetwork::new(paths)) };
-pub const ANALYTIC: Model =
-    Model { name: "analytic", contends: false, build: |paths| Box::new(analytic::AnalyticNetwork::new(paths)) };
-pub const MODELS: &[Model] = &[ANALYTIC, FLOW];
+pub const FLOW: Model =
+    Model { name: "flow", contends: true, has_packets: false, build: |paths| Box::new(flow::FlowNetwork::new(paths)) };
+pub const ANALYTIC: Model = Model {
+    name: "analytic",
+    contends: false,
+    has_packets: false,
+    build: |paths| Box::new(analytic::AnalyticNetwork::new(paths)),
+};
+pub const PACKET: Model = Model {
+    name: "packet",
+    contends: true,
+    has_packets: true,
+    build: |paths| Box::new(packet::PacketNetwork::new(paths)),
+};
+pub const MODELS: &[Model] = &[ANALYTIC, FLOW, PACKET];

@@ -74,11 +74,11 @@ enum Limit {
 }
 
 impl<'a> MaxMin<'a> {
-    pub fn new(paths: &'a Paths) -> Self {
+    pub fn new(paths: &'a Paths, capacities: &IdVec<LinkId, f64>) -> Self {
         Self {
             paths,
             flows: Vec::new(),
-            links: paths.capacities().values().map(|&capacity| Link { capacity, ..Link::default() }).collect(),
+            links: capacities.values().map(|&capacity| Link { capacity, ..Link::default() }).collect(),
             added: Vec::new(),
             vacated: Vec::new(),
             affected: Vec::new(),

@@ -1,6 +1,8 @@
 //! The links of a run, and the paths over them.
 
-use windtunnel_base::{IdVec, id_type};
+use rustc_hash::FxHashMap;
+use windtunnel_base::{IdVec, Picos, id_type};
+use windtunnel_machine::{Epoch, SwitchTree};
 
 id_type! {
     /// One direction of a link, or a class of like links that carry like traffic.
@@ -13,11 +15,59 @@ id_type! {
 
 /// A path loads each of its links with a weight: the bytes that cross it for each byte of a
 /// message. Weights say how a message is spread over equal routes, and how many it stands for.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Paths {
     capacities: IdVec<LinkId, f64>,
     paths: IdVec<PathId, Extent>,
     loads: Vec<(LinkId, f64)>,
+    trips: Vec<Option<Trip>>,
+    /// For the flow model, in order of time.
+    pub changes: Vec<Change>,
+    /// For the packet model, which takes its wires from the machine. Its paths load only what is no wire.
+    pub epochs: Vec<Epoch>,
+    pub seed: u64,
+}
+
+/// Where a path leads on the machine.
+#[derive(Clone, Debug)]
+pub struct Trip {
+    pub ends: Ends,
+    /// The outermost fabric that it crosses, and the latency of its links.
+    pub level: usize,
+    pub latency: Picos,
+    /// Bytes on the wire for each byte of a message.
+    pub overhead: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ends {
+    Pair([u32; 2], Access),
+    Tree(Box<SwitchTree>),
+}
+
+/// What the first device of a pair does. All but a send are many small requests to the other's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Send,
+    Load,
+    Store,
+    Atomic,
+}
+
+/// Faults begin or end.
+#[derive(Default)]
+pub struct Change {
+    pub at: Picos,
+    /// All above zero, since no path crosses a dead link.
+    pub capacities: Vec<(LinkId, f64)>,
+    /// Until the next change.
+    pub detours: FxHashMap<PathId, Detour>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Detour {
+    Over { path: PathId, longer_by: Picos },
+    CutOff,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +89,20 @@ impl Paths {
         let start = self.loads.len();
         self.loads.extend(loads);
         self.paths.push(Extent { start, length: (self.loads.len() - start) as u32, solo_rate })
+    }
+
+    pub fn set_trip(&mut self, path: PathId, trip: Trip) {
+        self.trips.resize(self.trips.len().max(path.0 as usize + 1), None);
+        self.trips[path.0 as usize] = Some(trip);
+    }
+
+    #[inline]
+    pub fn trip(&self, path: PathId) -> Option<&Trip> {
+        self.trips.get(path.0 as usize)?.as_ref()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.paths.len()
     }
 
     pub(crate) fn capacities(&self) -> &IdVec<LinkId, f64> {

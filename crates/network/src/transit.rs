@@ -74,7 +74,15 @@ impl Transits {
         self.calendar.push(due, id);
     }
 
-    /// `rate` is above zero, and may be infinite.
+    pub fn is_idle(&self) -> bool {
+        self.undelivered == 0
+    }
+
+    pub fn draining(&self) -> Vec<MessageId> {
+        (0..self.messages.len()).map(MessageId::new).filter(|&id| self.get(id).stage == Stage::Draining).collect()
+    }
+
+    /// `rate` may be infinite, or zero for a message that has no way.
     #[inline]
     pub fn set_rate(&mut self, now: Picos, id: MessageId, rate: f64) {
         let transit = &mut self.messages[id.index()];
@@ -131,8 +139,8 @@ impl Transits {
     pub fn in_flight(&self, now: Picos) -> Vec<InFlight> {
         let undelivered = self.messages.iter().enumerate().filter(|(_, transit)| transit.stage != Stage::Absent);
         let describe = |(index, transit): (usize, &Transit)| {
-            let time_left = if transit.stage == Stage::Queued { Picos::ZERO } else { transit.due - now };
-            InFlight { id: MessageId::new(index), progress: [transit.stage as u64, time_left.0] }
+            let left = if transit.is_due_at(transit.due) { (transit.due - now).0 } else { transit.remaining.to_bits() };
+            InFlight { id: MessageId::new(index), path: transit.path, progress: [transit.stage as u64, left] }
         };
         undelivered.map(describe).collect()
     }

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use windtunnel_base::Picos;
-use windtunnel_network::{FLOW, LinkId, MODELS, Message, MessageId, Model, PathId, Paths};
+use windtunnel_machine::Cluster;
+use windtunnel_network::{Access, Ends, FLOW, LinkId, MODELS, Message, MessageId, Model, PathId, Paths, Trip};
 
 #[derive(Clone, Debug)]
 struct Flow {
@@ -19,6 +20,9 @@ struct Flow {
 struct Scenario {
     capacities: Vec<f64>,
     flows: Vec<Flow>,
+    /// Whether packets cross the wires of a machine too, and whether messages that follow none are sent in reverse.
+    is_wired: bool,
+    is_reversed: bool,
 }
 
 fn scenarios() -> impl Strategy<Value = Scenario> {
@@ -35,7 +39,12 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
                 follows,
             },
         );
-        prop::collection::vec(flow, 1..80).prop_map(move |flows| Scenario { capacities: capacities.clone(), flows })
+        (prop::collection::vec(flow, 1..80), prop::bool::weighted(0.2)).prop_map(move |(flows, is_wired)| Scenario {
+            capacities: capacities.clone(),
+            flows,
+            is_wired,
+            is_reversed: false,
+        })
     })
 }
 
@@ -55,8 +64,22 @@ impl Scenario {
         for flow in &self.flows {
             paths.add_path(flow.loads.iter().map(|&(link, weight)| (links[link], weight)), self.solo_rate(flow));
         }
-        let mut network = (model.build)(&paths);
-        for (index, &Flow { bytes, latency_us, max_rate, .. }) in self.flows.iter().enumerate() {
+        if self.is_wired {
+            let machine = windtunnel_machine::load("tpu-v4", &[]).unwrap();
+            let cluster = std::sync::Arc::new(Cluster::cabled(&machine, 16, true).unwrap());
+            paths.epochs = cluster.epochs(&Default::default()).unwrap();
+            for index in 0..self.flows.len() as u32 {
+                let ends = Ends::Pair([index / 2 % 5, 5 + index / 2 % 11], Access::Send);
+                paths.set_trip(PathId(index), Trip { ends, level: 0, latency: Picos::ZERO, overhead: 1.0 });
+            }
+        }
+        let (mut network, mut order) = ((model.build)(&paths), Vec::from_iter(self.flows.iter().enumerate()));
+        let mut chains: Vec<_> = order.chunk_by(|_, next| next.1.follows).collect();
+        if self.is_reversed {
+            chains.reverse();
+        }
+        order = chains.concat();
+        for (index, &Flow { bytes, latency_us, max_rate, .. }) in order {
             let (id, path, latency) = (MessageId(index as u32), PathId(index as u32), Picos(latency_us * 1_000_000));
             let follows = self.leader(index).map(|leader| MessageId(leader as u32));
             network.send(Picos::ZERO, Message { id, path, bytes, latency, max_rate, follows });
@@ -136,9 +159,15 @@ proptest! {
             for (index, flow) in scenario.flows.iter().enumerate() {
                 let start = (flow.latency_us as f64 * 1e-6).max(scenario.leader(index).map_or(0.0, |leader| finishes[leader]));
                 let alone = start + flow.bytes / scenario.solo_rate(flow).min(flow.max_rate);
-                prop_assert!(finishes[index] >= alone - 1e-11);
+                // Packets pipeline a message behind the one that it follows, and its last one needs no pacing.
+                let rate = scenario.solo_rate(flow).min(flow.max_rate);
+                let least = start.max(flow.latency_us as f64 * 1e-6 + (flow.bytes - 4100.0) / rate);
+                let least = if model.has_packets && scenario.is_wired { least } else { alone };
+prop_assert!(finishes[index] >= least - 1e-11);
                 prop_assert!(model.contends || finishes[index] <= alone + 1e-11);
             }
+            let reversed = Scenario { is_reversed: true, ..scenario.clone() }.run(model, None);
+            prop_assert!(reversed.iter().zip(&finishes).all(|(a, b)| (a - b).abs() <= 1e-7 * b), "{}", model.name);
             prop_assert_eq!(scenario.run(model, Some(skip_after)), finishes);
         }
     }

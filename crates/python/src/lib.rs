@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use call::{Settings, raised};
 use pyo3::prelude::*;
 use serde::Serialize;
-use windtunnel::command::summary;
+use windtunnel::command::{plot, summary};
 use windtunnel::flags::WorkloadFlags;
-use windtunnel::{Error, bindings};
+use windtunnel::{Error, TrafficPattern, bindings};
 
 /// JSON, and the summary.
 type Answer = (String, String);
@@ -165,6 +165,30 @@ fn traffic(
         .call(py, |options| Ok(answer(windtunnel::traffic(flows, devices, &machine.0, &options)?, summary::traffic)))
 }
 
+/// Returns its plot too.
+#[pyfunction]
+fn load_curve(
+    py: Python,
+    pattern: &str,
+    devices: Option<u32>,
+    bytes: Option<u64>,
+    machine: &Machine,
+    settings: Settings,
+) -> PyResult<(Answer, String)> {
+    settings.call(py, |options| {
+        let pattern = devices.into_iter().fold(TrafficPattern::new(pattern)?, TrafficPattern::devices);
+        let curve =
+            windtunnel::load_curve(&bytes.into_iter().fold(pattern, TrafficPattern::bytes), &machine.0, &options)?;
+        let svg = plot::latency(&curve);
+        Ok((answer(curve, summary::load_curve), svg))
+    })
+}
+
+#[pyfunction]
+fn scenario(py: Python, path: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
+    settings.call(py, |options| Ok(answer(windtunnel::scenario(path, &machine.0, &options)?, summary::scenario)))
+}
+
 #[pyfunction]
 fn calibrate(
     py: Python,
@@ -211,7 +235,8 @@ mod _native {
     use super::runtime::Runtime;
     #[pymodule_export]
     use super::{
-        Machine, Workload, calibrate, collective, command, is_workload_setting, parse_bytes, summarise_run, traffic,
+        Machine, Workload, calibrate, collective, command, is_workload_setting, load_curve, parse_bytes, scenario,
+        summarise_run, traffic,
     };
 
     #[pymodule_export]

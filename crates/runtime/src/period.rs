@@ -83,10 +83,10 @@ impl Runtime<'_> {
     }
 
     /// Given that the words of `earlier` and of the present are equal, moves every loop on by as many
-    /// repeats of that period as all of them have room for. Returns the repeats, and the most
+    /// repeats of that period as all of them have room for, up to `most`. Returns the repeats, and the most
     /// iterations that one device skipped.
-    pub fn skip_repeats(&mut self, earlier: &Snapshot) -> Option<(u64, u64)> {
-        let (mut advances, mut repeats) = (Vec::new(), u64::MAX);
+    pub fn skip_repeats(&mut self, earlier: &Snapshot, most: u64) -> Option<(u64, u64)> {
+        let (mut advances, mut repeats) = (Vec::new(), most);
         for ((class, device), before) in self.devices.iter().zip(&earlier.stacks) {
             let mut changed = device
                 .stack

@@ -6,7 +6,7 @@ use windtunnel_collective::{ALGORITHMS, bus_factor, parse_kind};
 use windtunnel_graph::{CollectiveKind, Graph};
 
 use crate::run::serialize_pairs;
-use crate::{Error, Machine, Method, Options, Stats, Warning, Workload, run};
+use crate::{Error, Machine, Method, Options, Packets, Stats, Warning, Workload, run};
 
 /// One collective over all of some devices.
 #[derive(Clone, Debug)]
@@ -76,6 +76,9 @@ pub struct CollectiveRun {
     /// Bytes sent into each fabric, by its name.
     #[serde(serialize_with = "serialize_pairs")]
     pub fabric_bytes: Vec<(String, u128)>,
+    /// On the packet network: queues, pauses, marks, drops and the times of the messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<Packets>,
     /// What the prediction rests on.
     pub warnings: Vec<Warning>,
     /// What it took to compute.
@@ -99,6 +102,7 @@ pub fn collective(collective: &Collective, machine: &Machine, options: &Options)
         method: result.collectives.pop().map(|only| only.method).unwrap_or_default(),
         bytes_sent: result.bytes_sent,
         fabric_bytes: result.fabric_bytes,
+        packets: result.packets,
         warnings: result.warnings,
         stats: result.stats,
     })

@@ -91,6 +91,8 @@ pub fn convert(
     if is_spelled_out && graph.ops.values().any(|op| matches!(op.kind, OpKind::Branch(_))) {
         warnings.push(Warning::new("drawn-branch", "Each branch is written as the arm that --seed draws."));
     }
+    let has_faults = machine.is_some_and(|machine| !machine.description.faults.is_empty());
+    warnings.extend(has_faults.then(|| Warning::new(LOSS, "The machine's faults are left out.")));
     let content = match machine.filter(|_| is_spelled_out) {
         Some(machine) => {
             if !is_own {

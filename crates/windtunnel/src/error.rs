@@ -19,7 +19,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// A file, a value or their combination is wrong.
     Input,
-    /// The program cannot finish: it deadlocks, or its messages do not match.
+    /// The program cannot finish: it deadlocks, its messages do not match, or a path stays dead.
     Stuck,
     /// The progress callback asked to stop.
     Cancelled,
@@ -44,6 +44,10 @@ impl Error {
 
     pub(crate) fn write(path: &Path, error: &std::io::Error) -> Self {
         Self::outside(Diagnostic::new(format!("cannot write {}: {error}", path.display())))
+    }
+
+    pub(crate) fn because(self, cause: &Self) -> Self {
+        Self { message: format!("{}\n{}", self.message, cause.message), ..self }
     }
 
     pub(crate) fn failure(failure: Failure) -> Self {

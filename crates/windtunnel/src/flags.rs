@@ -144,18 +144,22 @@ impl MachineFlags {
 
 #[derive(Args)]
 pub struct NetworkFlags {
-    /// `flow` shares links max-min fairly; `analytic` gives each operation the machine to itself.
+    /// `flow` shares links max-min fairly; `packet` has queues and congestion control; `analytic` gives each
+    /// operation the machine to itself.
     /// `run` also takes `simgrid` and `ns3`, once their adapters are built
     #[arg(long, value_name = "MODEL", default_value = "flow", help_heading = "Simulation")]
     pub network: String,
     /// Simulate every device and iteration, with no shortcut; the result is the same
     #[arg(long, help_heading = "Simulation")]
     exhaustive: bool,
+    /// Keys all that is random: branches, placement, jitter, losses, marks and patterns
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Simulation")]
+    seed: u64,
 }
 
 impl NetworkFlags {
     pub fn options(&self) -> Result<Options, Error> {
-        Options::default().exhaustive(self.exhaustive).network(&self.network)
+        Options::default().exhaustive(self.exhaustive).seed(self.seed).network(&self.network)
     }
 }
 
@@ -163,8 +167,9 @@ impl NetworkFlags {
 pub struct SimulationFlags {
     #[command(flatten)]
     pub network: NetworkFlags,
-    /// `phases` runs a collective as a whole; `messages` runs each of its transfers
-    #[arg(long, value_name = "WAY", default_value = "phases", help_heading = "Simulation")]
+    /// `phases` runs a collective as a whole; `messages` runs each of its transfers; `auto` is `phases` unless
+    /// packets or faults need messages
+    #[arg(long, value_name = "WAY", default_value = "auto", help_heading = "Simulation")]
     lowering: String,
     /// Force simple, ll128 or ll [default: the fastest]
     #[arg(long, value_name = "NAME", help_heading = "Simulation")]
@@ -175,14 +180,11 @@ pub struct SimulationFlags {
     /// Ranks on devices: auto, in-order, random, axes:SHAPE:ORDER or a file
     #[arg(long, value_name = "WAY", default_value = "auto", help_heading = "Simulation")]
     placement: String,
-    /// Keys the draws of branches and of a random placement
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Simulation")]
-    seed: u64,
 }
 
 impl SimulationFlags {
     pub fn options(&self) -> Result<Options, Error> {
-        let options = self.network.options()?.seed(self.seed).lowering(&self.lowering)?.placement(&self.placement)?;
+        let options = self.network.options()?.lowering(&self.lowering)?.placement(&self.placement)?;
         let options = self.protocol.iter().try_fold(options, |options, name| options.protocol(name))?;
         self.chunks.into_iter().try_fold(options, Options::chunks)
     }

@@ -4,10 +4,18 @@ use windtunnel_base::table::{MAX_PREAMBLE, plain_name, size_in, time_in};
 use windtunnel_base::units::parse_count;
 use windtunnel_base::{Diagnostic, MAX_DEVICES, Picos, Result};
 use windtunnel_engine::Flow;
+use windtunnel_network::Access;
 
-/// The names that each column may have: source, destination, bytes and start.
-const COLUMNS: [&[&str]; 4] =
-    [&["src", "source", "from"], &["dst", "destination", "dest", "to"], &["bytes", "size"], &["start_s", "start"]];
+/// The names that each column may have.
+const COLUMNS: [&[&str]; 5] = [
+    &["src", "source", "from"],
+    &["dst", "destination", "dest", "to"],
+    &["bytes", "size"],
+    &["start_s", "start"],
+    &["op", "operation"],
+];
+const OPERATIONS: [(&str, Access); 4] =
+    [("send", Access::Send), ("load", Access::Load), ("store", Access::Store), ("atomic", Access::Atomic)];
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 
 pub struct FlowFile {
@@ -20,7 +28,7 @@ struct Layout {
     separator: u8,
     /// Lines up to and including the header.
     skipped: usize,
-    columns: [Option<usize>; 4],
+    columns: [Option<usize>; 5],
     width: usize,
     ignored: Vec<String>,
 }
@@ -68,7 +76,7 @@ impl Layout {
         Some(Self {
             separator,
             skipped: 0,
-            columns: [0, 1, 2, 3].map(|index| Some(index).filter(|_| index < width)),
+            columns: [0, 1, 2, 3, 4].map(|index| Some(index).filter(|_| index < width)),
             width,
             ignored: Vec::new(),
         })
@@ -96,8 +104,14 @@ impl Layout {
             } else {
                 cell(3).and_then(|text| time_in(text, "s", self.separator)).map_err(named(3))?
             },
+            access: cell(4).map_or(Ok(Access::Send), parse_access).map_err(named(4))?,
         })
     }
+}
+
+fn parse_access(text: &str) -> Result<Access> {
+    let known = OPERATIONS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    known.map(|own| own.1).ok_or_else(|| Diagnostic::new(format!("expected send, load, store or atomic, not `{text}`")))
 }
 
 pub fn parse_device(text: &str) -> Result<u32> {

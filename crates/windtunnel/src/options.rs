@@ -55,7 +55,7 @@ pub(crate) fn choose<'a, T>(
 }
 
 impl Options {
-    /// `flow`, the default, or `analytic`.
+    /// `flow`, the default, `analytic` or `packet`.
     pub fn network(mut self, name: &str) -> Result<Self, Error> {
         if ["simgrid", "ns3", "ns-3"].iter().any(|outside| outside.eq_ignore_ascii_case(name.trim())) {
             return Err(Error::input(Diagnostic::new(format!("only the command `run` takes the network `{name}`"))));
@@ -70,10 +70,13 @@ impl Options {
         Ok(self)
     }
 
-    /// `phases`, the default, or `messages`.
+    /// `phases`, `messages`, or `auto`, the default, which is `phases` unless packets or faults need messages.
     pub fn lowering(mut self, name: &str) -> Result<Self, Error> {
-        self.settings.lowering =
-            choose("lowering", name, [("phases", Lowering::Phases), ("messages", Lowering::Messages)].into_iter())?;
+        self.settings.lowering = choose(
+            "lowering",
+            name,
+            [("auto", Lowering::Auto), ("phases", Lowering::Phases), ("messages", Lowering::Messages)].into_iter(),
+        )?;
         Ok(self)
     }
 
@@ -131,7 +134,7 @@ impl Options {
         self
     }
 
-    /// Keys the draws of branches and of a random placement.
+    /// Keys all that is random: branches, a random placement, jitter, losses and marks.
     pub fn seed(mut self, seed: u64) -> Self {
         self.settings.seed = seed;
         self

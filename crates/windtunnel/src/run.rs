@@ -6,14 +6,14 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use windtunnel_base::units::show_si;
 use windtunnel_compute::peak_rate;
-use windtunnel_engine::{Lowering, OpTimes, Outcome};
+use windtunnel_engine::{OpTimes, Outcome};
 use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
 use windtunnel_machine::Device;
 use windtunnel_models::{Facts, HOST_SOURCE, Purpose};
 
 use crate::inspection::peak_of_all_devices;
 use crate::machine::serialize_count;
-use crate::{Error, Machine, Model, Options, Throughput, Warning, Workload};
+use crate::{Error, Machine, Model, Options, Packets, Throughput, Warning, Workload};
 
 /// The most operations, and collectives, that a result lists.
 pub(crate) const LISTED: usize = 100;
@@ -65,6 +65,9 @@ pub struct Run {
     /// For a model workload: tokens a second, MFU and the like.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throughput: Option<Throughput>,
+    /// On the packet network: queues, pauses, marks, drops and the times of the messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<Packets>,
     /// What the prediction rests on.
     pub warnings: Vec<Warning>,
     /// What it took to compute.
@@ -243,11 +246,12 @@ pub(crate) fn report(
         warnings,
         stats: Stats {
             events: outcome.events,
-            packet_hops: 0,
+            packet_hops: outcome.packets.as_ref().map_or(0, |report| report.packet_hops),
             device_classes: outcome.device_classes as u32,
             skipped_iterations: outcome.skipped_iterations,
         },
         placement: outcome.placement,
+        packets: outcome.packets.map(|report| Packets::of(report, outcome.time, machine)),
         log: options.settings.log.then(|| crate::log::to_csv(graph, &outcome.log)),
     }
 }
@@ -337,9 +341,6 @@ fn setting_warnings(options: &Options, outcome: &Outcome) -> Vec<Warning> {
     let mut warnings: Vec<_> =
         unused.iter().map(|what| Warning::new("ignored-setting", format!("No collective here uses {what}."))).collect();
     warnings.extend(options.ignored.iter().map(|message| Warning::new("ignored-setting", message)));
-    if options.settings.lowering == Lowering::Messages && outcome.methods.iter().any(|method| method.in_network) {
-        warnings.push(Warning::new("ignored-setting", "In-network collectives run in phases, whatever the lowering."));
-    }
     warnings
 }
 

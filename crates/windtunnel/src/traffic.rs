@@ -9,7 +9,7 @@ use windtunnel_base::units::show_count;
 use windtunnel_engine::simulate_traffic;
 
 use crate::run::serialize_pairs;
-use crate::{Error, Machine, Options, Stats, Warning, flow_file};
+use crate::{Error, Machine, Options, Packets, Stats, Warning, flow_file};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -26,6 +26,9 @@ pub struct TrafficRun {
     /// Bytes sent into each fabric, by its name.
     #[serde(serialize_with = "serialize_pairs")]
     pub fabric_bytes: Vec<(String, u128)>,
+    /// On the packet network: queues, pauses, marks, drops and the times of the messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets: Option<Packets>,
     /// What the prediction rests on.
     pub warnings: Vec<Warning>,
     /// What it took to compute.
@@ -50,8 +53,8 @@ pub struct FlowTime {
 
 /// Predicts when the flows of a CSV file with the columns `src,dst,bytes,start_s` arrive.
 ///
-/// The machine is built for `devices`, or for as many as the file names. Of the options, the network
-/// and the progress callback apply.
+/// The machine is built for `devices`, or for as many as the file names. Of the options, the network,
+/// the seed and the progress callback apply.
 pub fn traffic(
     flows: impl AsRef<Path>,
     devices: Option<u32>,
@@ -70,8 +73,8 @@ pub fn traffic(
             Diagnostic::new(format!("it names device {}, but there are {devices} devices", named - 1)).in_file(&name),
         ));
     }
-    let outcome =
-        simulate_traffic(&file.flows, devices, machine, network, &mut options.observer()).map_err(Error::failure)?;
+    let outcome = simulate_traffic(&file.flows, devices, machine, &options.settings, &mut options.observer())
+        .map_err(Error::failure)?;
     let mut warnings: Vec<_> = file
         .ignored
         .iter()
@@ -80,6 +83,7 @@ pub fn traffic(
     let local = file.flows.iter().filter(|flow| flow.source == flow.destination).count();
     let free = || format!("Flows from a device to itself take no time; there are {}.", show_count(local as u64, ""));
     warnings.extend((local > 0).then(|| Warning::new("local-flow", free())));
+    warnings.extend(Warning::of_device_faults(machine));
     warnings.extend(Warning::of_machine(machine).into_iter().chain(Warning::of_network(network)));
     let times = file.flows.iter().zip(&outcome.finishes).map(|(flow, finish)| FlowTime {
         src: flow.source,
@@ -88,12 +92,15 @@ pub fn traffic(
         start_s: flow.start.seconds(),
         finish_s: finish.seconds(),
     });
+    let time = outcome.finishes.iter().copied().max().unwrap_or_default();
+    let packet_hops = outcome.packets.as_ref().map_or(0, |report| report.packet_hops);
     Ok(TrafficRun {
         devices,
-        time_s: outcome.finishes.iter().max().map_or(0.0, |last| last.seconds()),
+        time_s: time.seconds(),
         flows: times.collect(),
         fabric_bytes: machine.fabrics.iter().map(|fabric| fabric.name.clone()).zip(outcome.fabric_bytes).collect(),
+        packets: outcome.packets.map(|report| Packets::of(report, time, machine)),
         warnings,
-        stats: Stats { events: file.flows.len() as u64, device_classes: devices, ..Stats::default() },
+        stats: Stats { events: file.flows.len() as u64, packet_hops, device_classes: devices, ..Stats::default() },
     })
 }

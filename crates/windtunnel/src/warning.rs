@@ -37,6 +37,13 @@ impl Warning {
         ideal.into_iter().chain(machine.uncalibrated.as_ref().map(weak)).collect()
     }
 
+    /// For traffic that no program makes.
+    pub(crate) fn of_device_faults(machine: &Machine) -> impl Iterator<Item = Self> {
+        let ignored = |name| format!("The fault `{name}` slows a device's kernels, and bare traffic has none.");
+        let faults = machine.faults.iter().filter(|fault| !fault.is_on_links());
+        faults.map(move |fault| Self::new("ignored-setting", ignored(&fault.name)))
+    }
+
     pub(crate) fn of_network(network: &Model) -> Option<Self> {
         let message = "On the analytic network, operations do not slow each other down on shared links.";
         (!network.contends).then(|| Self::new("no-contention", message))

@@ -30,9 +30,9 @@ impl Resolved {
                     *out += &format!("\n[{key}]\n");
                     value.write_table(out, false);
                 }
-                ("fabric", Self::List(fabrics)) => fabrics.iter().for_each(|fabric| {
-                    *out += "\n[[fabric]]\n";
-                    fabric.write_table(out, false);
+                ("fabric" | "fault", Self::List(tables)) => tables.iter().for_each(|table| {
+                    *out += &format!("\n[[{key}]]\n");
+                    table.write_table(out, false);
                 }),
                 ("protocol", Self::Table(protocols)) => {
                     protocols

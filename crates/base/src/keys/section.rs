@@ -1,6 +1,6 @@
 //! Takes typed values out of one table, and notes each for the resolved listing.
 
-use crate::units::{parse_bandwidth, parse_bytes, parse_count, parse_flop_rate, parse_time};
+use crate::units::{DeviceRange, parse_bandwidth, parse_bytes, parse_count, parse_flop_rate, parse_time};
 use crate::{Diagnostic, MAX_DEVICES, Picos, Result, did_you_mean};
 
 use super::Resolved;
@@ -47,6 +47,7 @@ pub const COUNT: Reader<u32> = |text| match u32::try_from(parse_count(text)?) {
 /// A count that may be 0.
 pub const WHOLE: Reader<u32> =
     |text| if parse_count(text) == Ok(0) { Ok((0, Resolved::Number(0.0))) } else { COUNT(text) };
+pub const DEVICES: Reader<DeviceRange> = |text| Ok((DeviceRange::parse(text)?, Resolved::Text(text.trim().into())));
 pub const FLAG: Reader<bool> = |text| match text.to_ascii_lowercase().parse() {
     Ok(flag) => Ok((flag, Resolved::Flag(flag))),
     Err(_) => Err(Diagnostic::new(format!("expected true or false, not `{text}`"))),
@@ -89,6 +90,10 @@ impl Section {
     pub fn note(&mut self, key: &str, value: Resolved) {
         self.forget(key);
         self.resolved.push((key.into(), value));
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin.clone()
     }
 
     /// A message about this table as a whole.
@@ -171,6 +176,34 @@ impl Section {
             self.note(key, resolved);
         }
         Ok(value)
+    }
+
+    /// Reads the tables under `key`, of which [`Node::name_tables`] has made a table by name.
+    pub fn named_tables<T>(
+        &mut self,
+        key: &str,
+        most: usize,
+        mut read: impl FnMut(&mut Section, &str) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let Some(mut node) = self.take(key) else { return Ok(Vec::new()) };
+        let named = std::mem::take(node.table_mut()?);
+        if named.len() > most {
+            return Err(node.origin.error(format!("there may be at most {most} {key}s")));
+        }
+        let read_one = |(name, node): (String, Node)| {
+            if name.is_empty() || name.contains(['.', '=']) {
+                return Err(node
+                    .origin
+                    .error(format!("a {key} cannot be named `{name}`, since --set could not address it")));
+            }
+            self.within(&format!("{key}.{name}"), node, |section| {
+                section.note("name", Resolved::Text(name.clone()));
+                read(section, &name)
+            })
+        };
+        let (values, listing) = named.into_iter().map(read_one).collect::<Result<_>>()?;
+        self.note(key, Resolved::List(listing));
+        Ok(values)
     }
 
     pub fn within<T>(

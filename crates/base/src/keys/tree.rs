@@ -102,6 +102,37 @@ impl Node {
         Ok((path, node))
     }
 
+    /// Turns `[[KEY]]` or a lone `[KEY]` into the `[KEY.NAME]` form, which may be written too. A table
+    /// with no `name` gets the one that `unnamed` makes of its place, from 1.
+    pub fn name_tables(&mut self, key: &str, unnamed: impl Fn(usize) -> Option<String>) -> Result<()> {
+        let top = self.table_mut()?;
+        let Some(index) = position(top, key) else { return Ok(()) };
+        let node = &mut top[index].1;
+        let tables = match &mut node.value {
+            Value::List(tables) => std::mem::take(tables),
+            Value::Table(table)
+                if position(table, "name").is_none() && table.iter().all(|(_, node)| node.scalar().is_err()) =>
+            {
+                return Ok(());
+            }
+            _ => vec![node.clone()],
+        };
+        let mut named = Table::new();
+        for mut table in tables.into_iter().take(MAX_TABLE_KEYS) {
+            let (name, origin) = match remove(table.table_mut()?, "name") {
+                Some(name) => (Some(name.scalar()?.to_owned()), name.origin),
+                None => (unnamed(named.len() + 1), table.origin.clone()),
+            };
+            let name = name.ok_or_else(|| origin.error(format!("this {key} needs a `name`")))?;
+            if position(&named, &name).is_some() {
+                return Err(origin.error(format!("two {key}s are named `{name}`")));
+            }
+            named.push((name, table));
+        }
+        node.value = Value::Table(named);
+        Ok(())
+    }
+
     pub fn take_version(&mut self, files: &str, known: u64) -> Result<()> {
         match remove(self.table_mut()?, "version").filter(|version| version.scalar() != Ok(&known.to_string())) {
             Some(version) => {

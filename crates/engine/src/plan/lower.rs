@@ -3,10 +3,12 @@
 use rustc_hash::FxHashMap;
 use windtunnel_base::{IdVec, Picos, Result, mix};
 use windtunnel_collective::{
-    Candidates, Decision, EdgeId, MessageGraph, RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Selector, Site, tidy,
+    Candidates, Carrier, Decision, Edge, EdgeId, MessageGraph, RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Selector,
+    Site, tidy,
 };
 use windtunnel_graph::Graph;
-use windtunnel_machine::{Cluster, Link, Route};
+use windtunnel_machine::{Cluster, Link, Route, SwitchTree};
+use windtunnel_network::{Access, Ends};
 use windtunnel_runtime::{Call, Communicator, CommunicatorId, Wiring};
 
 use crate::Lowering;
@@ -21,6 +23,20 @@ pub struct Wire {
     /// For its slowest link, seconds a byte when its wave has the machine to itself; and that link's fabric.
     pub solo: (f64, Option<usize>),
     loads: std::ops::Range<usize>,
+}
+
+/// `None` if the edge crosses no link. `device` gives that of a position in the group.
+pub fn ends_of(graph: &MessageGraph, edge: &Edge, device: impl Fn(u32) -> u32) -> Option<Ends> {
+    let [from, to] = [edge.from, edge.to].map(|node| device(graph.nodes[node].member));
+    match edge.carrier {
+        Carrier::Message => (from != to).then_some(Ends::Pair([from, to], Access::Send)),
+        Carrier::Signal => None,
+        Carrier::Switches(index) => {
+            let tree = &graph.trees[index as usize];
+            let devices = tree.devices.iter().map(|&member| device(member)).collect();
+            Some(Ends::Tree(SwitchTree { devices, ..*tree }.into()))
+        }
+    }
 }
 
 pub struct WiredGraph {
@@ -40,20 +56,24 @@ impl WiredGraph {
         graph.edges.values().for_each(|edge| fan_outs[edge.from] += 1);
         let mut sharers: FxHashMap<(u32, Link), f64> = FxHashMap::default();
         for edge in graph.edges.values() {
-            let [from, to] = [edge.from, edge.to].map(|node| site.devices[graph.nodes[node].member as usize]);
-            site.cluster.route(from, to, &mut route)?;
             let (first, accesses) = (loads.len(), if edge.reduces { REDUCER_ACCESSES } else { RECEIVER_ACCESSES });
-            loads.extend(
-                route
-                    .loads()
-                    .chain(selector.router.memory_loads(from, to, accesses))
-                    .map(|(link, weight)| (link, tidy(weight))),
-            );
+            let mut add = |link, weight| loads.push((link, tidy(weight)));
+            let (level, latency) = match ends_of(&graph, edge, |member| site.devices[member as usize]) {
+                None => (None, Picos::ZERO),
+                Some(Ends::Tree(tree)) => (Some(tree.level), site.cluster.tree_loads(&tree, &mut add)?.0),
+                Some(Ends::Pair([from, to], _)) => {
+                    site.cluster.route(from, to, &mut route)?;
+                    route
+                        .loads()
+                        .chain(selector.router.memory_loads(from, to, accesses))
+                        .for_each(|load| add(load.0, load.1));
+                    (Some(route.fabrics.ilog2() as usize), route.latency)
+                }
+            };
             loads[first..].iter().for_each(|&(link, weight)| *sharers.entry((edge.wave, link)).or_default() += weight);
-            let level = route.fabrics.checked_ilog2().map(|level| level as usize);
             wires.push(Wire {
                 level,
-                latency: route.latency,
+                latency,
                 fan_out: fan_outs[edge.from],
                 solo: (0.0, None),
                 loads: first..loads.len(),
@@ -129,7 +149,6 @@ fn lower(
     for call in calls {
         candidates.site.loads = call.loads.map(|loads| &graph.loads[loads][..]);
         let decision = selector.decide(&mut candidates, call.kind, call.bytes)?;
-        let phases = &candidates.routed(decision.candidate).phases;
         let by_messages = match communicator.is_channel {
             // A send waits for its receive in either lowering, unless it is eager.
             true if graph.eager => true,
@@ -143,7 +162,7 @@ fn lower(
             false => {
                 let is_wanted = lowering == Lowering::Messages
                     || lowering == Lowering::PairsAsMessages && communicator.pairs.is_some();
-                is_wanted && devices.len() > 1 && !phases.iter().any(|phase| phase.in_network)
+                is_wanted && devices.len() > 1
             }
         };
         let routed = used.iter().position(|entry| entry.0 == decision.candidate).unwrap_or(used.len());

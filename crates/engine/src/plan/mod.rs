@@ -13,14 +13,15 @@ use rustc_hash::FxHashMap;
 use symmetry::{Partition, classes_of_program};
 use windtunnel_base::units::show_count;
 use windtunnel_base::{IdVec, Picos, Result};
-use windtunnel_collective::{EdgeId, Selector, Stage};
+use windtunnel_collective::{Carrier, Costs, EdgeId, Selector, Stage};
 use windtunnel_compute::Prices;
 use windtunnel_graph::Graph;
-use windtunnel_machine::{Cluster, Machine, Protocol};
-use windtunnel_network::{PathId, Paths};
+use windtunnel_machine::{Machine, Protocol};
+use windtunnel_network::PathId;
 use windtunnel_runtime::{Cast, PlanId, Wiring};
 
-use crate::{Lowering, Settings};
+use crate::ground::Atlas;
+use crate::{Job, Lowering, Settings};
 
 /// A run with more classes than this is slow enough to deserve a reason.
 const MANY_CLASSES: usize = 1000;
@@ -29,6 +30,7 @@ const MANY_CLASSES: usize = 1000;
 #[derive(Clone, Copy)]
 pub struct Connection {
     pub path: PathId,
+    pub protocol: Protocol,
     pub share: f64,
     pub level: Option<usize>,
     pub latency: Picos,
@@ -42,7 +44,6 @@ pub struct Course {
     /// Whether the machine offered a choice of protocol, so that reports should name it.
     pub chose_protocol: bool,
     pub chunks: u32,
-    pub in_network: bool,
     pub startup: Picos,
     /// The whole call on an idle machine.
     pub seconds: f64,
@@ -59,33 +60,37 @@ pub struct Course {
 pub struct RunPlan {
     pub wiring: Wiring,
     pub cast: Cast,
-    pub paths: Paths,
     pub prices: Prices,
     pub courses: IdVec<PlanId, Course>,
     pub device_of_rank: Vec<u32>,
     pub placement: String,
     /// What keeps a large run from being reduced to a few classes.
     pub lost_symmetry: Option<String>,
+    /// Whether a state that comes again has the same future, so that loops may be skipped through.
+    pub may_repeat: bool,
 }
 
 impl RunPlan {
-    pub fn new(graph: &Graph, machine: &Machine, settings: &Settings) -> Result<Self> {
-        let cluster = Cluster::new(machine, settings.placement.devices_needed(graph.devices))?;
-        let (device_of_rank, placement) = settings.placement.apply(graph, &cluster, settings.seed)?;
+    /// `has_neighbours` says that other jobs use the same links.
+    pub fn new(job: &Job, has_neighbours: bool, settings: &Settings, atlas: &mut Atlas) -> Result<Self> {
+        let (graph, ground) = (job.graph, atlas.ground);
+        let (cluster, machine, lowering) = (&*ground.cluster, ground.cluster.machine(), ground.lowering(settings)?);
+        let (device_of_rank, placement) = job.placement.apply(graph, cluster, settings.seed)?;
         let (wiring, prices) = (Wiring::new(graph)?, Prices::of(graph, &machine.device, settings.compute)?);
         let mut lowerer = Lowerer {
             graph,
             wiring: &wiring,
-            cluster: &cluster,
+            cluster,
             device_of_rank: &device_of_rank,
-            selector: Selector::new(&cluster, &settings.preferences),
-            lowering: settings.lowering,
+            selector: Selector::new(cluster, &settings.preferences),
+            lowering,
             calls: wiring.calls(),
             kept: FxHashMap::default(),
         };
-        let partition = match settings.exhaustive || wiring.ranked_tag.is_some() {
+        let set_apart = ground.why_every_message().or(has_neighbours.then_some("other jobs share their links"));
+        let partition = match settings.exhaustive || set_apart.is_some() || wiring.ranked_tag.is_some() {
             true => Partition::discrete(&wiring),
-            false => Partition::coarsest(&mut lowerer)?,
+            false => Partition::coarsest(&mut lowerer, &ground.faulty)?,
         };
         let rank_colours = (0..graph.devices).map(|rank| partition.rank(rank));
         let mut cast = Cast::new(
@@ -94,10 +99,15 @@ impl RunPlan {
             rank_colours,
             wiring.communicators.ids().map(|id| partition.communicator(id)),
         );
-        let mut quotient = Quotient::new(&cluster, &partition);
-        let courses = chart_courses(machine, &mut cast, lowerer, &mut quotient)?;
-        let lost_symmetry = explain_lost_symmetry(graph, &wiring, &cast, settings);
-        Ok(Self { wiring, cast, paths: quotient.paths, prices, courses, device_of_rank, placement, lost_symmetry })
+        let courses = chart_courses(machine, &mut cast, lowerer, &mut Quotient { atlas, partition: &partition })?;
+        let lost_symmetry = (!settings.exhaustive && cast.classes.len() > MANY_CLASSES).then(|| {
+            let reason =
+                set_apart.map_or_else(|| explain_lost_symmetry(graph, machine, &wiring, &cast, lowering), String::from);
+            format!("the devices fall into {}, because {reason}", show_count(cast.classes.len() as u64, "class"))
+        });
+        let is_random = settings.network.has_packets || machine.faults.iter().any(|fault| fault.jitter > 0.0);
+        let may_repeat = !(settings.exhaustive || has_neighbours || is_random);
+        Ok(Self { wiring, cast, prices, courses, device_of_rank, placement, lost_symmetry, may_repeat })
     }
 }
 
@@ -112,6 +122,9 @@ fn chart_courses(
     // A party's plans stand together, in the order of its calls.
     for party in cast.parties.values() {
         let lowered = lowerer.lower(party.communicator)?;
+        let communicator = &lowerer.wiring.communicators[party.communicator];
+        let device = |position: u32| lowerer.device_of_rank[communicator.members[position as usize] as usize];
+        let channel = communicator.is_channel.then(|| [0, 1].map(device));
         let scripts = lowered.graphs.iter().enumerate().map(|(index, wired)| quotient.script(wired, index, party));
         let scripts: Vec<_> = scripts.map(|(script, originals)| (cast.scripts.push(script), originals)).collect();
         let (mut phase_paths, mut connections) = (FxHashMap::default(), FxHashMap::default());
@@ -121,7 +134,7 @@ fn chart_courses(
             let (costs, timing) =
                 (routed.costs(machine, protocol), routed.timing(machine, &call.decision, plan.call.bytes));
             let mut with_path = |stage: &Stage| {
-                let new_path = || quotient.phase_path(routed, stage.phase, party, costs);
+                let new_path = || quotient.phase_path(routed, stage.phase, party, channel, costs);
                 (*stage, *phase_paths.entry((call.routed, stage.phase, protocol)).or_insert_with(new_path))
             };
             let stages = timing.stages.iter().filter(|_| call.graph.is_none()).map(&mut with_path).collect();
@@ -129,9 +142,11 @@ fn chart_courses(
                 plan.script = Some(scripts[index].0);
                 let wired = &lowered.graphs[index];
                 let connection = |&edge: &EdgeId| {
-                    let (path, wire) = (quotient.edge_path(wired, index, edge, party, costs), &wired.wires[edge]);
+                    let (wire, is_plain) = (&wired.wires[edge], wired.graph.edges[edge].carrier == Carrier::Message);
+                    let costs = if is_plain { costs } else { Costs { protocol: Protocol::InNetwork, ..costs } };
                     Connection {
-                        path,
+                        path: quotient.edge_path(wired, index, edge, party, device, costs),
+                        protocol: costs.protocol,
                         share: wired.graph.edges[edge].share,
                         level: wire.level,
                         latency: wire.latency,
@@ -149,7 +164,6 @@ fn chart_courses(
                 protocol,
                 chose_protocol: routed.protocols(machine, plan.call.kind).len() > 1,
                 chunks: call.decision.pieces * call.decision.tree_chunks,
-                in_network: routed.phases.iter().any(|phase| phase.in_network),
                 startup: timing.startup,
                 seconds: timing.seconds,
                 stages,
@@ -167,21 +181,20 @@ fn chart_courses(
     Ok(courses)
 }
 
-fn explain_lost_symmetry(graph: &Graph, wiring: &Wiring, cast: &Cast, settings: &Settings) -> Option<String> {
+fn explain_lost_symmetry(graph: &Graph, machine: &Machine, wiring: &Wiring, cast: &Cast, lowering: Lowering) -> String {
     let classes = cast.classes.len();
-    if settings.exhaustive || classes <= MANY_CLASSES {
-        return None;
-    }
-    let reason = if let Some(op) = wiring.ranked_tag {
+    if let Some(op) = wiring.ranked_tag {
         format!("the tag of `{}` depends on the rank", graph.op_name(op))
     } else if 2 * graph.programs.len() > classes {
         format!("they run {} different programs", graph.programs.len())
     } else if 2 * classes_of_program(wiring) > classes {
         "their groups or peers are irregular, as at the ends of an open chain".into()
-    } else if settings.lowering == Lowering::Messages {
+    } else if machine.faults.iter().any(|fault| fault.jitter > 0.0) {
+        "each has a jitter of its own".into()
+    } else if lowering == Lowering::Messages {
         "as messages, a device's place in a collective sets it apart; --lowering phases avoids that".into()
     } else {
-        "their groups take unlike routes, through hashed routing, the placement or a partly filled fabric".into()
-    };
-    Some(format!("the devices fall into {}, because {reason}", show_count(classes as u64, "class")))
+        "their groups take unlike routes, through hashed routing, faults, the placement or a partly filled fabric"
+            .into()
+    }
 }

@@ -1,63 +1,38 @@
 //! Builds what is simulated from one member of each class.
-//!
-//! A class of links becomes one link. A path stands for all the flows of its class, so it loads a
-//! link class by (flows × crossings) / links.
 
 use rustc_hash::FxHashMap;
 use windtunnel_base::{Id, IdVec};
 use windtunnel_collective::{Costs, Edge, EdgeId, MessageGraph, Node, NodeId, Routed};
-use windtunnel_machine::{Cluster, Link};
-use windtunnel_network::{LinkId, PathId, Paths};
+use windtunnel_network::{Access, Ends, PathId};
 use windtunnel_runtime::{Party, Script};
 
-use super::lower::WiredGraph;
+use super::lower::{WiredGraph, ends_of};
 use super::symmetry::Partition;
+use crate::ground::Atlas;
 
-pub struct Quotient<'a> {
-    cluster: &'a Cluster,
-    partition: &'a Partition,
-    pub paths: Paths,
-    /// The network's link for each colour, and its load in the path that is being built.
-    links: Vec<Option<LinkId>>,
-    weights: IdVec<LinkId, f64>,
-    loaded: Vec<LinkId>,
+pub struct Quotient<'a, 'b> {
+    pub atlas: &'a mut Atlas<'b>,
+    pub partition: &'a Partition,
 }
 
-impl<'a> Quotient<'a> {
-    pub fn new(cluster: &'a Cluster, partition: &'a Partition) -> Self {
-        Self {
-            cluster,
-            partition,
-            paths: Paths::default(),
-            links: Vec::new(),
-            weights: IdVec::default(),
-            loaded: Vec::new(),
-        }
-    }
-
-    fn add_loads(&mut self, loads: &[(Link, f64)], flows: f64, costs: Costs) {
-        for &(link, weight) in loads {
-            let (colour, links) = self.partition.link(link);
-            self.links.resize(self.links.len().max(colour as usize + 1), None);
-            let id = *self.links[colour as usize].get_or_insert_with(|| {
-                self.weights.push(0.0);
-                self.paths.add_link(self.cluster.bandwidth(link))
-            });
-            self.loaded.extend((self.weights[id] == 0.0 && weight > 0.0).then_some(id));
-            self.weights[id] += weight * flows / links * costs.overhead(self.cluster.level_of(link));
-        }
-    }
-
-    fn finish_path(&mut self, solo_rate: f64) -> PathId {
-        self.paths
-            .add_path(self.loaded.drain(..).map(|link| (link, std::mem::take(&mut self.weights[link]))), solo_rate)
-    }
-
+impl Quotient<'_, '_> {
     /// The path of one phase, or of all at once. A stage's own cap gives its rate on an idle machine.
-    pub fn phase_path(&mut self, routed: &Routed, phase: Option<usize>, party: &Party, costs: Costs) -> PathId {
+    pub fn phase_path(
+        &mut self,
+        routed: &Routed,
+        phase: Option<usize>,
+        party: &Party,
+        channel: Option<[u32; 2]>,
+        costs: Costs,
+    ) -> PathId {
         let phases = phase.map_or(&routed.phases[..], |phase| &routed.phases[phase..=phase]);
-        phases.iter().for_each(|phase| self.add_loads(&phase.loads, party.size.into(), phase.costs(costs)));
-        self.finish_path(f64::INFINITY)
+        for phase in phases {
+            self.atlas.load(&phase.loads, |link| self.partition.link(link), party.size.into(), phase.costs(costs));
+        }
+        let (path, ends) = (self.atlas.finish_path(f64::INFINITY), channel.filter(|[from, to]| from != to));
+        let loads = phases.first().map_or(&[][..], |phase| &phase.loads);
+        self.atlas.direct(path, loads, costs, || ends.map(|ends| Ends::Pair(ends, Access::Send)));
+        path
     }
 
     /// The script of a party's `index`th message graph, and the edge that each of its edges stands for.
@@ -86,11 +61,22 @@ impl<'a> Quotient<'a> {
         (Script::new(graph, party), originals)
     }
 
-    pub fn edge_path(&mut self, wired: &WiredGraph, index: usize, edge: EdgeId, party: &Party, costs: Costs) -> PathId {
+    /// `device` gives that of a position in the group.
+    pub fn edge_path(
+        &mut self,
+        wired: &WiredGraph,
+        index: usize,
+        edge: EdgeId,
+        party: &Party,
+        device: impl Fn(u32) -> u32,
+        costs: Costs,
+    ) -> PathId {
         let (_, flows) =
             self.partition.of_graph(party.communicator, index, (wired.graph.nodes.len() + edge.index()) as u32);
-        self.add_loads(wired.loads(edge), flows, costs);
+        self.atlas.load(wired.loads(edge), |link| self.partition.link(link), flows, costs);
         let (seconds, level) = wired.wires[edge].solo;
-        self.finish_path(1.0 / (seconds * costs.overhead(level)))
+        let path = self.atlas.finish_path(1.0 / (seconds * costs.overhead(level)));
+        self.atlas.direct(path, wired.loads(edge), costs, || ends_of(&wired.graph, &wired.graph.edges[edge], device));
+        path
     }
 }

@@ -7,8 +7,8 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use windtunnel_base::{Id, Result, mix};
-use windtunnel_collective::{RECEIVER_ACCESSES, tidy};
-use windtunnel_machine::{Cluster, Link, Route};
+use windtunnel_collective::{Carrier, RECEIVER_ACCESSES, tidy};
+use windtunnel_machine::{Cluster, FaultyLinks, Link, Route};
 use windtunnel_runtime::{Call, CommunicatorId, Wiring};
 
 use super::lower::{Lowered, Lowerer, WiredGraph};
@@ -66,6 +66,7 @@ pub fn classes_of_program(wiring: &Wiring) -> usize {
 
 struct Builder<'a> {
     cluster: &'a Cluster,
+    faulty: &'a FaultyLinks,
     structure: Structure,
     link_vertices: Vec<u32>,
     /// The mark of a channel, by a hash of all that its lowering depends on.
@@ -76,7 +77,8 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn link_mark(&self, link: Link) -> u64 {
         let level = self.cluster.level_of(link).map_or(0, |level| level as u64 + 1);
-        mark(Sort::Link, [level, self.cluster.bandwidth(link).to_bits()])
+        let faults = self.faulty.0.get(&link).into_iter().flatten().map(|&fault| fault as u64);
+        faults.fold(mark(Sort::Link, [level, self.cluster.bandwidth(link).to_bits()]), mix)
     }
 
     fn link(&mut self, link: Link) -> u32 {
@@ -137,7 +139,17 @@ impl Builder<'_> {
                 let [level, solo_level] =
                     [wire.level, wire.solo.1].map(|level| level.map_or(0, |level| level as u64 + 1));
                 let share = tidy(edge.share).to_bits();
-                mark(Sort::Edge, [edge.lag.into(), share, level, wire.latency.0, wire.solo.0.to_bits(), solo_level])
+                mark(
+                    Sort::Edge,
+                    [
+                        u64::from(edge.lag) << 1 | u64::from(edge.carrier == Carrier::Message),
+                        share,
+                        level,
+                        wire.latency.0,
+                        wire.solo.0.to_bits(),
+                        solo_level,
+                    ],
+                )
             }));
         for (id, node) in graph.nodes.iter() {
             self.structure.add_edge(first_node + id.0, vertex, 0);
@@ -174,12 +186,25 @@ impl Partition {
         }
     }
 
-    pub fn coarsest(lowerer: &mut Lowerer) -> Result<Self> {
+    pub fn coarsest(lowerer: &mut Lowerer, faulty: &FaultyLinks) -> Result<Self> {
         let (wiring, cluster) = (lowerer.wiring, lowerer.cluster);
-        let structure = membership(wiring);
+        let mut structure = membership(wiring);
+        for (index, fault) in (0..).zip(&cluster.machine().faults) {
+            for (own, &device) in
+                structure.marks.iter_mut().zip(lowerer.device_of_rank).filter(|own| fault.strikes(*own.1))
+            {
+                *own = mix(mix(*own, index), if fault.jitter > 0.0 { device.into() } else { 0 });
+            }
+        }
         let link_vertices = vec![UNUSED; cluster.links()];
-        let mut builder =
-            Builder { cluster, structure, link_vertices, channels: FxHashMap::default(), route: Route::default() };
+        let mut builder = Builder {
+            cluster,
+            faulty,
+            structure,
+            link_vertices,
+            channels: FxHashMap::default(),
+            route: Route::default(),
+        };
         let kin = |(id, calls): (CommunicatorId, &Vec<Call>)| {
             let words = calls.iter().flat_map(|call| [call.kind as u64, call.bytes]);
             words.fold(wiring.communicators[id].members.len() as u64, mix)

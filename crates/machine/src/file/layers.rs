@@ -9,7 +9,7 @@ use windtunnel_graph::NumberType;
 use super::astra;
 use crate::PRESETS;
 use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
-use windtunnel_base::keys::tree::{MAX_TABLE_KEYS, Node, Source, Table, Value, position, remove, same_word};
+use windtunnel_base::keys::tree::{Node, Source, Table, Value, position, remove, same_word};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_EXTENDS: usize = 16;
@@ -38,9 +38,10 @@ pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
     };
     let mut layer = Node::parse_file(source)?;
     layer.take_version("machine files", VERSION)?;
-    let table = layer.table_mut()?;
-    name_fabrics(table)?;
-    let Some(extends) = remove(table, "extends") else { return Ok((layer, is_preset)) };
+    layer.name_tables("fabric", |_| None)?;
+    // Those of an extending file add to the others.
+    layer.name_tables("fault", |place| Some(format!("{}{place}", "base-".repeat(depth))))?;
+    let Some(extends) = remove(layer.table_mut()?, "extends") else { return Ok((layer, is_preset)) };
     if depth == MAX_EXTENDS {
         return Err(extends
             .origin
@@ -51,32 +52,6 @@ pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
     remove(base.table_mut()?, "description");
     overlay(&mut base, layer)?;
     Ok((base, from_preset))
-}
-
-/// Turns `[[fabric]]` or a lone `[fabric]` into the `[fabric.NAME]` form, which may be written too.
-fn name_fabrics(top: &mut Table) -> Result<()> {
-    let Some(index) = position(top, "fabric") else { return Ok(()) };
-    let node = &mut top[index].1;
-    let fabrics = match &mut node.value {
-        Value::List(fabrics) => std::mem::take(fabrics),
-        Value::Table(table)
-            if position(table, "name").is_none() && table.iter().all(|(_, node)| node.scalar().is_err()) =>
-        {
-            return Ok(());
-        }
-        _ => vec![node.clone()],
-    };
-    let mut named = Table::new();
-    for mut fabric in fabrics.into_iter().take(MAX_TABLE_KEYS) {
-        let name =
-            remove(fabric.table_mut()?, "name").ok_or_else(|| fabric.origin.error("this fabric needs a `name`"))?;
-        if position(&named, name.scalar()?).is_some() {
-            return Err(name.origin.error(format!("two fabrics are named `{}`", name.scalar()?)));
-        }
-        named.push((name.scalar()?.into(), fabric));
-    }
-    node.value = Value::Table(named);
-    Ok(())
 }
 
 fn child<'a>(node: &'a mut Node, key: &str) -> Option<&'a mut Node> {

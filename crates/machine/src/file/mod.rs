@@ -2,13 +2,17 @@
 
 mod astra;
 mod device;
+mod faults;
 mod layers;
+mod packet;
 
 use std::path::Path;
 
 use windtunnel_base::keys::Resolved;
 use windtunnel_base::keys::section::*;
 use windtunnel_base::{Diagnostic, Result};
+
+pub use faults::read_faults;
 
 use crate::topology::{Blueprint, SHAPE_KEYS};
 use crate::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
@@ -21,7 +25,7 @@ pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
     let (mut tree, from_preset) = layers::stack(name, Path::new(""), 0)?;
     layers::apply_settings(&mut tree, settings)?;
     let mut top = Section::new("", tree)?;
-    top.expect(&["description", "uncalibrated", "device", "library", "fabric"]);
+    top.expect(&["description", "uncalibrated", "device", "library", "fabric", "fault"]);
     top.check_unknown()?;
     top.note("version", Resolved::Number(layers::VERSION as f64));
     let description = top.optional("description", TEXT)?.unwrap_or_default();
@@ -30,16 +34,10 @@ pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
     let library = top.nested("library", library)?;
     let fabrics = fabrics(&mut top)?;
     let ideal = if from_preset { Vec::new() } else { ideal_parts(&device, &fabrics) };
-    Ok(Machine {
-        name: name.into(),
-        description,
-        uncalibrated,
-        ideal,
-        device,
-        library,
-        fabrics,
-        resolved: top.finish()?,
-    })
+    let (name, faults, resolved) = (name.into(), Vec::new(), Resolved::Table(Vec::new()));
+    let mut machine = Machine { name, description, uncalibrated, ideal, device, library, fabrics, faults, resolved };
+    read_faults(&mut top, &mut machine)?;
+    Ok(Machine { resolved: top.finish()?, ..machine })
 }
 
 fn ideal_parts(device: &Device, fabrics: &[Fabric]) -> Vec<&'static str> {
@@ -69,24 +67,13 @@ fn library(section: &mut Section) -> Result<Library> {
 }
 
 fn fabrics(top: &mut Section) -> Result<Vec<Fabric>> {
-    let Some(mut node) = top.take("fabric") else { return Ok(Vec::new()) };
-    let named = std::mem::take(node.table_mut()?);
-    if named.len() > MAX_FABRICS {
-        return Err(node.origin.error(format!("a machine has at most {MAX_FABRICS} fabrics")));
-    }
-    let (mut fabrics, mut listing) = (Vec::<Fabric>::new(), Vec::new());
-    for (name, node) in named {
-        let origin = node.origin.clone();
-        if name.is_empty() || name.contains(['.', '=']) {
-            return Err(origin.error(format!("a fabric cannot be named `{name}`, since --set could not address it")));
-        }
-        let (fabric, resolved) = top.within(&format!("fabric.{name}"), node, |section| fabric(section, &name))?;
-        check_stacking(fabrics.last(), &fabric).map_err(|error| origin.place(error))?;
-        fabrics.push(fabric);
-        listing.push(resolved);
-    }
-    top.note("fabric", Resolved::List(listing));
-    Ok(fabrics)
+    let mut inner = None;
+    top.named_tables("fabric", MAX_FABRICS, |section, name| {
+        let fabric = fabric(section, name)?;
+        section.check_complete()?;
+        check_stacking(inner.as_ref(), &fabric).map_err(|error| section.origin().place(error))?;
+        Ok(inner.insert(fabric).clone())
+    })
 }
 
 fn check_stacking(inner: Option<&Fabric>, outer: &Fabric) -> Result<()> {
@@ -118,7 +105,6 @@ fn check_stacking(inner: Option<&Fabric>, outer: &Fabric) -> Result<()> {
 }
 
 fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
-    section.note("name", Resolved::Text(name.into()));
     let states_topology = section.has("topology");
     let blueprint = Blueprint::read(section)?;
     let concentration = blueprint.concentration;
@@ -177,6 +163,8 @@ fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
         message_cost: section.or("message_cost", TIME, "0 us")?,
         costs,
         protocols: section.nested("protocol", |table| protocols(table, costs))?,
+        packet: section.nested("packet", packet::read)?,
+        is_cabled: false,
         blueprint,
     };
     let misplaced = SHAPE_KEYS.iter().find(|key| section.has(key)).and_then(|key| Some((key, section.take(key)?)));

@@ -1,13 +1,14 @@
 //! The topologies that a machine file can name, their keys, and how each is built to size.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use windtunnel_base::{MAX_DEVICES, Picos, Result};
 
+use super::damaged::Damaged;
 use super::fat_tree::{FatTree, MAX_TIERS, Rails};
 use super::grid::{Grid, MAX_AXES, Wiring, check_twist, most_even_shape};
 use super::valiant::Valiant;
 use super::{Topology, custom, dragonfly, fat_tree};
-use crate::{Fabric, Resolved};
+use crate::{Fabric, Resolved, Routing};
 use windtunnel_base::keys::section::*;
 use windtunnel_base::keys::tree::{Value, same_word};
 
@@ -76,19 +77,12 @@ const TOPOLOGIES: &[(&str, ReadKeys)] = &[
     ("custom", custom),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum GridRouting {
-    DimensionOrder,
-    Adaptive,
-    Valiant,
-}
-
 #[derive(Clone, Debug)]
 enum Kind {
     Switch,
-    Tree(fat_tree::Plan),
-    Grid { shape: Option<Vec<u32>>, axes: u32, wiring: Wiring, routing: GridRouting },
-    Dragonfly { plan: dragonfly::Plan, valiant: bool },
+    Tree(fat_tree::Plan, Routing),
+    Grid { shape: Option<Vec<u32>>, axes: u32, wiring: Wiring, routing: Routing },
+    Dragonfly { plan: dragonfly::Plan, routing: Routing },
     Custom(custom::Plan),
 }
 
@@ -97,6 +91,7 @@ enum Kind {
 pub struct Blueprint {
     pub name: &'static str,
     pub concentration: u32,
+    pub routing: Routing,
     kind: Kind,
 }
 
@@ -115,7 +110,13 @@ impl Blueprint {
             }
             _ => 1,
         };
-        Ok(Self { name, concentration, kind })
+        let routing = match kind {
+            // It splits its ties.
+            Kind::Grid { wiring: Wiring::Twisted, routing: Routing::Fixed, .. } | Kind::Custom(_) => Routing::Spray,
+            Kind::Tree(_, routing) | Kind::Grid { routing, .. } | Kind::Dragonfly { routing, .. } => routing,
+            Kind::Switch => Routing::Fixed,
+        };
+        Ok(Self { name, concentration, routing, kind })
     }
 
     /// The number of ports, if the keys fix it.
@@ -131,7 +132,7 @@ impl Blueprint {
     pub fn showcase_ports(&self, nics_per_node: u32) -> u64 {
         match &self.kind {
             Kind::Switch | Kind::Grid { axes: 1, .. } => 8,
-            Kind::Tree(plan) => {
+            Kind::Tree(plan, _) => {
                 let (radix, rails) = (u64::from(plan.radix), u64::from(nics_per_node));
                 match (plan.tiers.unwrap_or(2), plan.rails) {
                     (1, Rails::Only) => radix * rails,
@@ -152,7 +153,7 @@ impl Blueprint {
 
     /// Whether devices reach it through NICs.
     pub fn is_switched(&self) -> bool {
-        matches!(self.kind, Kind::Switch | Kind::Tree(_) | Kind::Dragonfly { .. })
+        matches!(self.kind, Kind::Switch | Kind::Tree(..) | Kind::Dragonfly { .. })
     }
 
     pub fn has_terminal_links(&self) -> bool {
@@ -164,11 +165,11 @@ impl Blueprint {
     }
 
     pub fn has_rails(&self) -> bool {
-        matches!(&self.kind, Kind::Tree(plan) if plan.rails != Rails::None)
+        matches!(&self.kind, Kind::Tree(plan, _) if plan.rails != Rails::None)
     }
 
     pub fn is_rail_only(&self) -> bool {
-        matches!(&self.kind, Kind::Tree(plan) if plan.rails == Rails::Only)
+        matches!(&self.kind, Kind::Tree(plan, _) if plan.rails == Rails::Only)
     }
 
     /// The first link's bandwidth and latency, if every link states its own.
@@ -177,23 +178,34 @@ impl Blueprint {
         plan.cables.iter().map(|cable| cable.bandwidth.zip(cable.latency)).reduce(|first, next| next.and(first))?
     }
 
-    pub fn build(&self, fabric: &Fabric, ports: u32, nics_per_node: u32) -> Result<Box<dyn Topology>> {
+    pub fn build(
+        &self,
+        fabric: &Fabric,
+        ports: u32,
+        nics_per_node: u32,
+        dead: FxHashSet<u32>,
+    ) -> Result<Box<dyn Topology>> {
         let Fabric { bandwidth, latency, .. } = *fabric;
-        let detour = |minimal: Box<dyn Topology>, valiant| {
-            if valiant { Box::new(Valiant { minimal, routers: ports }) } else { minimal }
-        };
-        Ok(match &self.kind {
+        let mut minimal: Box<dyn Topology> = match &self.kind {
             Kind::Switch => Box::new(FatTree::single_switch(ports, fabric)),
-            Kind::Tree(plan) => Box::new(FatTree::new(plan.clone(), ports, nics_per_node, fabric)?),
+            Kind::Tree(plan, _) => Box::new(FatTree::new(plan.clone(), ports, nics_per_node, fabric)?),
             Kind::Grid { shape, axes, wiring, routing } => {
                 let shape = shape.clone().unwrap_or_else(|| most_even_shape(ports, *axes));
-                let grid = Grid::new(shape, *wiring, *routing == GridRouting::Adaptive, bandwidth, latency)?;
-                detour(Box::new(grid), *routing == GridRouting::Valiant)
+                Box::new(Grid::new(shape, *wiring, *routing == Routing::Adaptive, bandwidth, latency)?)
             }
-            Kind::Dragonfly { plan, valiant } => {
-                detour(Box::new(dragonfly::Dragonfly::new(plan.clone(), ports, bandwidth, latency)?), *valiant)
+            Kind::Dragonfly { plan, .. } => {
+                Box::new(dragonfly::Dragonfly::new(plan.clone(), ports, bandwidth, latency)?)
             }
             Kind::Custom(plan) => Box::new(custom::Custom::new(plan.clone(), bandwidth, latency)),
+        };
+        let is_damaged = !dead.is_empty();
+        if is_damaged {
+            minimal = Box::new(Damaged::new(minimal, dead, self.routing == Routing::Fixed));
+        }
+        Ok(if self.routing == Routing::Valiant {
+            Box::new(Valiant { minimal, routers: ports, is_damaged })
+        } else {
+            minimal
         })
     }
 }
@@ -201,21 +213,31 @@ impl Blueprint {
 fn tree(section: &mut Section, rails: Rails) -> Result<Kind> {
     let (radix, tiers) = (section.or("radix", COUNT, "64")?, section.optional("tiers", COUNT)?);
     let oversubscription = section.or("oversubscription", RATIO, "1")?;
-    let hashed = section.choice("routing", &[("spray", false), ("adaptive", false), ("ecmp", true)])?;
+    let routing = section.choice(
+        "routing",
+        &[
+            ("spray", Routing::Spray),
+            ("adaptive", Routing::Adaptive),
+            ("ecmp", Routing::Fixed),
+            ("flowlet", Routing::Flowlet),
+        ],
+    )?;
+    let hashed = routing == Routing::Fixed;
     let fault = match fat_tree::split_leaf(radix, oversubscription) {
         _ if radix < 2 || tiers > Some(MAX_TIERS) => {
             format!("`radix` must be at least 2, and `tiers` at most {MAX_TIERS}")
         }
         _ if oversubscription > 1.0 && tiers == Some(1) => "a tree of one tier has no uplinks to oversubscribe".into(),
         None => format!("the ports of a leaf of radix {radix} cannot be split {oversubscription} to 1"),
-        Some(leaf) => return Ok(Kind::Tree(fat_tree::Plan { radix, tiers, leaf, hashed, rails })),
+        Some(leaf) => return Ok(Kind::Tree(fat_tree::Plan { radix, tiers, leaf, hashed, rails }, routing)),
     };
     Err(section.error(fault))
 }
 
-fn grid_routing(section: &mut Section) -> Result<GridRouting> {
-    use GridRouting::*;
-    section.choice("routing", &[("dimension-order", DimensionOrder), ("adaptive", Adaptive), ("valiant", Valiant)])
+fn grid_routing(section: &mut Section) -> Result<Routing> {
+    use Routing::*;
+    section
+        .choice("routing", &[("dimension-order", Fixed), ("adaptive", Adaptive), ("valiant", Valiant), ("ugal", Ugal)])
 }
 
 fn fully_connected(section: &mut Section) -> Result<Kind> {
@@ -254,17 +276,19 @@ fn grid(section: &mut Section, wiring: Wiring) -> Result<Kind> {
 
 fn dragonfly(section: &mut Section) -> Result<Kind> {
     let routers_per_group = section.required("routers_per_group", COUNT, "16")?;
-    let routings = [("spray", (false, false)), ("ecmp", (true, false)), ("valiant", (false, true))];
-    let (hashed, valiant) = section.choice("routing", &routings)?;
+    let routing = section.choice(
+        "routing",
+        &[("spray", Routing::Spray), ("ecmp", Routing::Fixed), ("valiant", Routing::Valiant), ("ugal", Routing::Ugal)],
+    )?;
     let plan = dragonfly::Plan {
         routers_per_group,
         // Kim et al. balance a dragonfly with half as many global links and devices as routers in a group.
         global_links: section.or("global_links", COUNT, &routers_per_group.div_ceil(2).to_string())?,
         global_bandwidth: section.optional("global_bandwidth", BANDWIDTH)?,
         global_latency: section.optional("global_latency", TIME)?,
-        hashed,
+        hashed: routing == Routing::Fixed,
     };
-    Ok(Kind::Dragonfly { plan, valiant })
+    Ok(Kind::Dragonfly { plan, routing })
 }
 
 fn custom(section: &mut Section) -> Result<Kind> {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use windtunnel_base::{Picos, Result};
 
-use super::{Crowd, Form, Loads, Topology, check_pairs};
+use super::{Crowd, Form, Loads, Name, Topology, check_pairs};
 
 /// Each device that is a destination keeps a distance for every node.
 pub const MAX_NODES: usize = 1 << 14;
@@ -77,6 +77,13 @@ impl Custom {
         })
     }
 
+    /// The neighbours of `node` on the shortest ways to a device, and the links to them.
+    fn ways(&self, node: u32, to: u32) -> impl Iterator<Item = &(u32, u32)> + Clone {
+        let distances = self.distances_to(to);
+        let through = move |next: u32| distances[next as usize].checked_add(self.step(next, to)?);
+        self.neighbours[node as usize].iter().filter(move |way| through(way.0) == Some(distances[node as usize]))
+    }
+
     /// Loads the ways from all of `senders` to one device, and returns the latency of the slowest.
     fn drain(&self, senders: &Crowd, to: u32, weight: f64, add: &mut dyn FnMut(u32, f64)) -> Option<Picos> {
         let distances = self.distances_to(to);
@@ -88,10 +95,7 @@ impl Custom {
             if node == to || distance == u32::MAX {
                 return (node == to).then_some(latency);
             }
-            let leads_on = |next: u32| {
-                self.step(next, to).is_some_and(|step| distances[next as usize].saturating_add(step) == distance)
-            };
-            let onward = self.neighbours[node as usize].iter().filter(|&&(next, _)| leads_on(next));
+            let onward = self.ways(node, to);
             let share = weight / onward.clone().count() as f64;
             for &(next, link) in onward {
                 add(link, share);
@@ -133,5 +137,27 @@ impl Topology for Custom {
         let devices =
             first_switch.and_then(|&(switch, _)| self.neighbours[switch as usize].iter().map(|entry| entry.0).min());
         devices.unwrap_or(device)
+    }
+
+    fn nodes(&self) -> u32 {
+        self.neighbours.len() as u32
+    }
+
+    fn name(&self, node: u32) -> Name<'_> {
+        node.checked_sub(self.plan.devices)
+            .map_or(Name::Router, |switch| Name::Own(&self.plan.switches[switch as usize]))
+    }
+
+    fn forwards(&self, node: u32) -> bool {
+        node >= self.plan.devices || self.plan.devices_forward != Some(false)
+    }
+
+    fn cable(&self, link: u32) -> Option<super::Cable> {
+        let (Cable { ends, latency, .. }, side) = (&self.plan.cables[link as usize / 2], link as usize % 2);
+        Some(super::Cable { from: ends[side], to: ends[1 - side], latency: latency.unwrap_or(self.latency) })
+    }
+
+    fn onward(&self, at: u32, to: u32, _: u32, links: &mut Vec<u32>) {
+        links.extend(self.ways(at, to).map(|way| way.1));
     }
 }

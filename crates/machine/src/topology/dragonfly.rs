@@ -3,7 +3,7 @@
 
 use windtunnel_base::{Diagnostic, Picos, Result};
 
-use super::{Crowd, Form, Loads, Topology, flow_hash, total, walk_pairs};
+use super::{Cable, Crowd, Form, Loads, Topology, flow_hash, total, walk_pairs};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -139,5 +139,31 @@ impl Topology for Dragonfly {
             }
         }
         Ok(Some(slowest))
+    }
+
+    fn nodes(&self) -> u32 {
+        self.groups * self.plan.routers_per_group
+    }
+
+    fn cable(&self, link: u32) -> Option<Cable> {
+        let (from, port, size) =
+            (link / self.links_per_router(), link % self.links_per_router(), self.plan.routers_per_group);
+        match port.checked_sub(size) {
+            None => {
+                (port != from % size).then_some(Cable { from, to: from - from % size + port, latency: self.latency })
+            }
+            Some(global) => {
+                let to = self.global_peers(from).nth(global as usize)?;
+                Some(Cable { from, to, latency: self.plan.global_latency.unwrap_or(self.latency) })
+            }
+        }
+    }
+
+    fn onward(&self, at: u32, to: u32, key: u32, links: &mut Vec<u32>) {
+        let [own, other] = [at, to].map(|router| router / self.plan.routers_per_group);
+        let (next, global) = if own == other { (to, 0) } else { self.gateway(own, other, key % self.parallel) };
+        if self.local_hop(at, next, 1.0, &mut |link, _| links.push(link)) == 0 {
+            links.push(global);
+        }
     }
 }

@@ -3,12 +3,15 @@
 //! A leaf has `down` ports and `up` uplinks. Higher tiers never block: half of a switch's ports go
 //! down and half up, and at the top all go down.
 
+use rustc_hash::FxHashMap;
 use windtunnel_base::{Diagnostic, Picos, Result};
 
-use super::{Crowd, Form, Loads, Topology, flow_hash, tally, total, walk_pairs, weight_of};
+use super::{Cable, Crowd, Form, Loads, Name, Topology, flow_hash, spread, tally, total, walk_pairs, weight_of};
 use crate::Fabric;
 
 pub const MAX_TIERS: u32 = 8;
+const TIER_NAMES: [&str; MAX_TIERS as usize] =
+    ["leaf", "spine", "core", "tier4-", "tier5-", "tier6-", "tier7-", "tier8-"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rails {
@@ -37,6 +40,10 @@ pub struct Level {
     /// Of one group; also the number of switches in a group of the next tier.
     pub uplinks: u32,
     first_link: u64,
+    /// Groups in one tree, the switches of each, and the number of the tier's first switch.
+    groups: u32,
+    switches: u32,
+    first_switch: u32,
 }
 
 pub struct FatTree {
@@ -54,6 +61,9 @@ pub struct FatTree {
     /// The tiers below the top. Tiers that the ports do not need are not built.
     pub levels: Vec<Level>,
     links: u64,
+    /// Whether every cable is a link.
+    is_cabled: bool,
+    first_top_switch: u32,
 }
 
 /// The largest split of a leaf's ports, down and up, whose ratio is within 1% of `oversubscription`.
@@ -100,15 +110,39 @@ impl FatTree {
         }
         let (span, down) = (span_with(tiers) as u32, if tiers == 1 { radix } else { leaf_ports });
         let uplinks_can_fill = f64::from(down) * terminal_bandwidth > f64::from(up) * bandwidth;
-        let (mut levels, mut links) = (Vec::new(), 0);
+        let (mut levels, mut links, mut first_switch, is_cabled) =
+            (Vec::<Level>::new(), 0, 0u32, plan.hashed || fabric.is_cabled);
         let (mut group, mut uplinks) = (u64::from(down), u64::from(up));
         while levels.len() + 1 < tiers as usize && group < u64::from(span) {
-            levels.push(Level { ports: group as u32, uplinks: uplinks as u32, first_link: links });
-            let modelled = if plan.hashed { uplinks } else { u64::from(levels.len() == 1 && uplinks_can_fill) };
+            let (groups, switches) = (span.div_ceil(group as u32), levels.last().map_or(1, |below| below.uplinks));
+            levels.push(Level {
+                ports: group as u32,
+                uplinks: uplinks as u32,
+                first_link: links,
+                groups,
+                switches,
+                first_switch,
+            });
+            first_switch = first_switch.saturating_add((trees * groups).saturating_mul(switches));
+            let modelled = if is_cabled { uplinks } else { u64::from(levels.len() == 1 && uplinks_can_fill) };
             links += 2 * modelled * u64::from(span).div_ceil(group) * u64::from(trees);
             (group, uplinks) = (group * half, uplinks * half);
         }
-        Ok(Self { plan, tiers, down, up, rails, trees, span, bandwidth, latency, levels, links })
+        Ok(Self {
+            plan,
+            tiers,
+            down,
+            up,
+            rails,
+            trees,
+            span,
+            bandwidth,
+            latency,
+            levels,
+            links,
+            is_cabled,
+            first_top_switch: first_switch,
+        })
     }
 
     /// The tree that a NIC is on, and its port there.
@@ -129,17 +163,35 @@ impl FatTree {
     }
 
     pub fn switches(&self) -> u64 {
-        let (mut switches, mut in_group) = (0, 1);
-        for level in &self.levels {
-            switches += u64::from(self.span.div_ceil(level.ports)) * u64::from(in_group);
-            in_group = level.uplinks;
+        u64::from(self.first_top_switch) + u64::from(self.top_switches()) * u64::from(self.trees)
+    }
+
+    /// Of one tree.
+    fn top_switches(&self) -> u32 {
+        self.levels.last().map_or(1, |level| level.uplinks.div_ceil(self.top_bundle()))
+    }
+
+    /// A switch's tier, and its number there.
+    #[inline]
+    fn tier_of(&self, switch: u32) -> (usize, u32) {
+        match switch.checked_sub(self.first_top_switch) {
+            Some(number) => (self.levels.len(), number),
+            None => {
+                let tier = self.levels.iter().rposition(|level| level.first_switch <= switch).unwrap_or(0);
+                (tier, switch - self.levels[tier].first_switch)
+            }
         }
-        (switches + u64::from(in_group.div_ceil(self.top_bundle()))) * u64::from(self.trees)
     }
 
     /// The tiers below the top at which two ports of a tree lie in different groups.
     fn climbed(&self, from: u32, to: u32) -> usize {
         self.levels.iter().take_while(|level| from / level.ports != to / level.ports).count()
+    }
+
+    /// The first port of each leaf stands for its others.
+    fn by_leaf(&self, crowd: &Crowd) -> Vec<(u32, f64)> {
+        let mut firsts = FxHashMap::default();
+        tally(crowd.iter().map(|&(nic, count)| (*firsts.entry(self.switch_of(nic)).or_insert(nic), count)))
     }
 
     /// Spraying makes one link of a leaf's uplinks. No link above them can fill, and they only
@@ -159,7 +211,7 @@ impl Topology for FatTree {
     }
 
     fn bandwidth(&self, _: u32) -> f64 {
-        self.bandwidth * if self.plan.hashed { 1.0 } else { f64::from(self.up) }
+        self.bandwidth * if self.is_cabled { 1.0 } else { f64::from(self.up) }
     }
 
     fn route(&self, from_nic: u32, to_nic: u32, weight: f64, loads: &mut Loads) -> Option<Picos> {
@@ -171,7 +223,8 @@ impl Topology for FatTree {
         if self.plan.hashed {
             // The choices on the way up name the top switch, and so fix the way down.
             let (mut path, mut below) = (0, 1);
-            for (tier, &Level { ports: group, uplinks, first_link: first }) in self.levels[..climbed].iter().enumerate()
+            for (tier, &Level { ports: group, uplinks, first_link: first, .. }) in
+                self.levels[..climbed].iter().enumerate()
             {
                 let choices = uplinks / below;
                 path = path * choices + (flow_hash(from_nic, to_nic, tier as u32) % u64::from(choices)) as u32;
@@ -181,6 +234,8 @@ impl Topology for FatTree {
                 let top = loads.len() - tier;
                 loads.splice(top..top, [(link(from), weight), (link(to) + 1, weight)]);
             }
+        } else if self.is_cabled {
+            return spread(self, [from_nic, to_nic].map(|nic| self.switch_of(nic)), weight, |_| None, loads);
         } else if climbed > 0 && self.links > 0 {
             loads.extend([(self.sprayed_uplink(tree, from), weight), (self.sprayed_uplink(tree, to) + 1, weight)]);
         }
@@ -190,6 +245,9 @@ impl Topology for FatTree {
     fn between(&self, senders: &Crowd, receivers: &Crowd, add: &mut dyn FnMut(u32, f64)) -> Result<Option<Picos>> {
         if self.plan.hashed && !self.levels.is_empty() {
             return walk_pairs(self, senders, receivers, add);
+        }
+        if self.is_cabled && !self.levels.is_empty() {
+            return walk_pairs(self, &self.by_leaf(senders), &self.by_leaf(receivers), add);
         }
         if self.links > 0 {
             let by_leaf = |crowd: &Crowd| {
@@ -219,5 +277,61 @@ impl Topology for FatTree {
     fn switch_of(&self, nic: u32) -> u32 {
         let (tree, port) = self.locate(nic);
         self.sprayed_uplink(tree, port) / 2
+    }
+
+    fn nodes(&self) -> u32 {
+        self.switches() as u32
+    }
+
+    fn switch_of_port(&self, nic: u32) -> u32 {
+        self.switch_of(nic)
+    }
+
+    fn name(&self, switch: u32) -> Name<'_> {
+        let (tier, number) = self.tier_of(switch);
+        let of = self.trees * self.levels.get(tier).map_or(self.top_switches(), |level| level.groups * level.switches);
+        Name::Numbered { kind: if self.levels.is_empty() { "switch" } else { TIER_NAMES[tier] }, number, of }
+    }
+
+    /// Uplink p of a group leads to switch p of the group above it, or to the top switch of its bundle.
+    fn cable(&self, link: u32) -> Option<Cable> {
+        let tier = self.levels.iter().rposition(|level| level.first_link <= link.into()).filter(|_| self.is_cabled)?;
+        let level = self.levels[tier];
+        let cable = (link - level.first_link as u32) / 2;
+        let (group, path) = (cable / level.uplinks, cable % level.uplinks);
+        let (lower, tree) = (
+            level.first_switch + group * level.switches + path / (level.uplinks / level.switches),
+            group / level.groups,
+        );
+        let upper = match self.levels.get(tier + 1) {
+            Some(above) => {
+                let own = tree * above.groups + group % level.groups / (above.ports / level.ports);
+                above.first_switch + own * above.switches + path
+            }
+            None => self.first_top_switch + tree * self.top_switches() + path / self.top_bundle(),
+        };
+        let [from, to] = if link.is_multiple_of(2) { [lower, upper] } else { [upper, lower] };
+        Some(Cable { from, to, latency: self.latency })
+    }
+
+    #[inline]
+    fn onward(&self, at: u32, leaf: u32, _: u32, links: &mut Vec<u32>) {
+        let ((tier, number), leaves) = (self.tier_of(at), self.levels[0].groups);
+        let (tree, port) = (leaf / leaves, leaf % leaves * self.down);
+        let group_of = |level: &Level| tree * level.groups + port / level.ports;
+        let (level, group, paths, is_down) = match self.levels.get(tier) {
+            Some(level) if number / level.switches != group_of(level) => {
+                let (own, choices) = (number % level.switches, level.uplinks / level.switches);
+                (level, number / level.switches, own * choices..(own + 1) * choices, false)
+            }
+            above => {
+                let (level, bundle) = (&self.levels[tier - 1], above.map_or_else(|| self.top_bundle(), |_| 1));
+                let first = number % level.uplinks.div_ceil(bundle) * bundle;
+                (level, group_of(level), first..level.uplinks.min(first + bundle), true)
+            }
+        };
+        links.extend(
+            paths.map(|path| level.first_link as u32 + 2 * (group * level.uplinks + path) + u32::from(is_down)),
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use windtunnel_base::{Diagnostic, Picos, Result};
 
-use super::{Crowd, Form, Loads, Topology, check_pairs, tally, walk_pairs};
+use super::{Cable, Crowd, Form, Loads, Topology, check_pairs, tally, walk_pairs};
 use crate::GridView;
 
 pub const MAX_AXES: usize = 8;
@@ -350,5 +350,38 @@ impl Topology for Grid {
     fn grid(&self) -> Option<GridView> {
         let closes = (0..self.shape.len()).map(|axis| self.wraps(axis) && !self.is_twisted(axis)).collect();
         Some(GridView { shape: self.shape.clone(), closes, is_complete: self.wiring == Wiring::Complete })
+    }
+
+    fn nodes(&self) -> u32 {
+        self.routers()
+    }
+
+    fn cable(&self, link: u32) -> Option<Cable> {
+        let (from, port) = (link / self.first_link[self.shape.len()], link % self.first_link[self.shape.len()]);
+        let axis = self.first_link.partition_point(|&first| first <= port) - 1;
+        let choice = port - self.first_link[axis];
+        let leaves_the_end = self.coordinate(from, axis) == if choice == 0 { self.shape[axis] - 1 } else { 0 };
+        let to = match self.wiring {
+            Wiring::Complete => self.with_coordinate(from, axis, choice),
+            _ if leaves_the_end && !self.wraps(axis) => from,
+            _ => self.neighbour(from, axis, choice == 0),
+        };
+        (to != from).then_some(Cable { from, to, latency: self.latency })
+    }
+
+    fn onward(&self, at: u32, to: u32, _: u32, links: &mut Vec<u32>) {
+        if self.wiring == Wiring::Twisted {
+            let mut loads = Loads::new();
+            self.route_twisted(at, to, 1.0, &mut loads);
+            loads.retain(|load| load.0 / self.first_link[self.shape.len()] == at);
+            return links.extend(tally(loads).iter().map(|load| load.0));
+        }
+        let apart = (0..self.shape.len()).filter(|&axis| self.coordinate(at, axis) != self.coordinate(to, axis));
+        for axis in apart.take(self.rotations()) {
+            let end = self.coordinate(to, axis);
+            let choice = |forwards: bool| if self.wiring == Wiring::Complete { end } else { u32::from(!forwards) };
+            let parts = self.way(axis, self.coordinate(at, axis), end).parts();
+            links.extend(parts.map(|(_, forwards, _)| self.link(at, axis, choice(forwards))));
+        }
     }
 }

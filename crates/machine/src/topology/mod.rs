@@ -2,10 +2,13 @@
 
 mod blueprint;
 mod custom;
+mod damaged;
 mod dragonfly;
 mod fat_tree;
 mod grid;
 mod valiant;
+
+use std::collections::BTreeMap;
 
 pub use blueprint::{Blueprint, SHAPE_KEYS, SHAPE_SEPARATORS, superseded_keys};
 pub use custom::Custom;
@@ -31,6 +34,25 @@ pub enum Form<'a> {
     Grid(&'a Grid),
     Dragonfly(&'a Dragonfly),
     Custom(&'a Custom),
+}
+
+/// One direction of a cable between two nodes.
+#[derive(Clone, Copy)]
+pub struct Cable {
+    pub from: u32,
+    pub to: u32,
+    pub latency: Picos,
+}
+
+pub enum Name<'a> {
+    /// A device, or the router that several share.
+    Router,
+    Numbered {
+        kind: &'static str,
+        number: u32,
+        of: u32,
+    },
+    Own(&'a str),
 }
 
 /// The links between the ports of one copy of a fabric. A port is a place on a leaf switch, or a
@@ -63,6 +85,56 @@ pub trait Topology: Send + Sync {
     fn grid(&self) -> Option<GridView> {
         None
     }
+
+    /// Switches and routers. In a tree, a higher tier has higher numbers.
+    fn nodes(&self) -> u32;
+
+    /// The node at which a port's messages enter.
+    fn switch_of_port(&self, port: u32) -> u32 {
+        port
+    }
+
+    fn name(&self, _node: u32) -> Name<'_> {
+        Name::Router
+    }
+
+    fn forwards(&self, _node: u32) -> bool {
+        true
+    }
+
+    /// `None` if the number is unused, or stands for several cables.
+    fn cable(&self, link: u32) -> Option<Cable>;
+
+    /// Appends the links on which a packet at another node gets nearer to the node of a port; none if there
+    /// is no way. `key` stays the same for a packet, and may pick among ways that only its start can tell apart.
+    fn onward(&self, at: u32, to: u32, key: u32, links: &mut Vec<u32>);
+}
+
+/// Divides a message evenly at each node among the links that lead on, which must make ways of equal length;
+/// or gives it to the one that a node's `hash` picks.
+fn spread(
+    topology: &dyn Topology,
+    [from, to]: [u32; 2],
+    weight: f64,
+    hash: impl Fn(u32) -> Option<u64>,
+    loads: &mut Loads,
+) -> Option<Picos> {
+    let (mut reached, mut links) = (BTreeMap::from([(from, (weight, Picos::ZERO))]), Vec::new());
+    while !reached.contains_key(&to) {
+        for (node, (weight, latency)) in std::mem::take(&mut reached) {
+            links.clear();
+            topology.onward(node, to, 0, &mut links);
+            let count = std::num::NonZeroU64::new(links.len() as u64)?;
+            let taken = hash(node).map_or(&links[..], |hash| &links[(hash % count) as usize..][..1]);
+            for &link in taken {
+                let (cable, share) = (topology.cable(link)?, weight / taken.len() as f64);
+                loads.push((link, share));
+                let arrival = reached.entry(cable.to).or_default();
+                *arrival = (arrival.0 + share, arrival.1.max(latency + cable.latency));
+            }
+        }
+    }
+    Some(reached[&to].1)
 }
 
 fn check_pairs(senders: &Crowd, receivers: &Crowd) -> Result<()> {

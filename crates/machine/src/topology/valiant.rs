@@ -3,7 +3,7 @@
 
 use windtunnel_base::{Picos, Result};
 
-use super::{Crowd, Form, Loads, Topology, flow_hash, total, weight_of};
+use super::{Cable, Crowd, Form, Loads, Topology, flow_hash, total, walk_pairs, weight_of};
 use crate::GridView;
 
 /// A message is spread over all routers up to this many, and beyond over an even sample of them.
@@ -12,6 +12,8 @@ const MAX_WAYPOINTS: u32 = 64;
 pub struct Valiant {
     pub minimal: Box<dyn Topology>,
     pub routers: u32,
+    /// Whether dead links may have cut off some waypoints, whose share then goes straight.
+    pub is_damaged: bool,
 }
 
 impl Topology for Valiant {
@@ -34,12 +36,17 @@ impl Topology for Valiant {
             let (first, end) = (boundary(sample), boundary(sample + 1));
             let waypoint = (first + flow_hash(from, to, sample) % (end - first)) as u32;
             let share = weight * (end - first) as f64 / f64::from(self.routers);
-            let out = self.minimal.route(from, waypoint, share, loads)?;
+            let Some(out) = self.minimal.route(from, waypoint, share, loads) else {
+                return Some(slowest.max(self.minimal.route(from, to, share, loads)?));
+            };
             Some(slowest.max(out + self.minimal.route(waypoint, to, share, loads)?))
         })
     }
 
     fn between(&self, senders: &Crowd, receivers: &Crowd, add: &mut dyn FnMut(u32, f64)) -> Result<Option<Picos>> {
+        if self.is_damaged {
+            return walk_pairs(self, senders, receivers, add);
+        }
         // What stays on its router takes no detour.
         let leaving = |own: &Crowd, others: &Crowd| -> Vec<(u32, f64)> {
             let everyone = total(others);
@@ -57,5 +64,17 @@ impl Topology for Valiant {
 
     fn grid(&self) -> Option<GridView> {
         self.minimal.grid()
+    }
+
+    fn nodes(&self) -> u32 {
+        self.minimal.nodes()
+    }
+
+    fn cable(&self, link: u32) -> Option<Cable> {
+        self.minimal.cable(link)
+    }
+
+    fn onward(&self, at: u32, to: u32, key: u32, links: &mut Vec<u32>) {
+        self.minimal.onward(at, to, key, links);
     }
 }

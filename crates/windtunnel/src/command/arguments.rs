@@ -85,18 +85,42 @@ Examples:
   windtunnel collective all-reduce --bytes 1KiB..1GiB:4 --devices 64 --machine tpu-v4 \\
       --algorithm ring --algorithm torus --plot compared.svg")]
     Collective(CollectiveFlags),
-    /// Time bare flows on a machine's network
-    #[command(after_help = "Example:\n  windtunnel traffic flows.csv --machine dgx-h100")]
+    /// Time bare flows on a machine's network, or find the load at which a pattern saturates it
+    #[command(after_help = "\
+Examples:
+  windtunnel traffic flows.csv --machine dgx-h100 --network packet
+  windtunnel traffic --pattern tornado --machine tpu-v4 --network packet --plot latency.svg")]
     Traffic {
-        /// A table with the columns src,dst,bytes,start_s
-        flows: PathBuf,
-        /// Build the machine for this many devices [default: as many as the file names]
+        /// A table with the columns src,dst,bytes,start_s, and perhaps op
+        #[arg(required_unless_present = "pattern", conflicts_with_all = ["pattern", "bytes", "plot"])]
+        flows: Option<PathBuf>,
+        /// uniform, transpose, tornado, bit-complement, permutation, incast or hot-spot
+        #[arg(long, value_name = "NAME")]
+        pattern: Option<String>,
+        /// The size of a pattern's messages [default: one full packet]
+        #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_bytes(text).map_err(|error| error.to_string()))]
+        bytes: Option<u64>,
+        /// Plot a pattern's latency against its load, as SVG
+        #[arg(long, value_name = "FILE")]
+        plot: Option<PathBuf>,
+        /// Build the machine for this many devices [default: as many as the file names; for a pattern, the
+        /// machine's size, or 64]
         #[arg(long, value_name = "N", value_parser = devices)]
         devices: Option<u32>,
         #[command(flatten)]
         machine: MachineFlags,
         #[command(flatten)]
         network: NetworkFlags,
+    },
+    /// Run several jobs and faults on one machine, and give each job's slowdown
+    #[command(after_help = "Example:\n  windtunnel scenario neighbours.toml --machine dgx-h100")]
+    Scenario {
+        /// A TOML file of [[job]] and [[fault]] tables
+        scenario: PathBuf,
+        #[command(flatten)]
+        machine: MachineFlags,
+        #[command(flatten)]
+        models: ModelFlags,
     },
     /// List the presets, or print one machine with its defaults and the size of its fabrics
     #[command(after_help = "\
@@ -192,12 +216,13 @@ impl Command {
     pub fn output(&self) -> Option<&PathBuf> {
         match self {
             Self::Run { log: path, .. }
+            | Self::Traffic { plot: path, .. }
             | Self::Machines { svg: path, .. }
             | Self::Collective(CollectiveFlags { plot: path, .. }) => path.as_ref(),
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
                 Some(output)
             }
-            Self::Validate { .. } | Self::Inspect { .. } | Self::Traffic { .. } | Self::Capture { .. } => None,
+            Self::Validate { .. } | Self::Inspect { .. } | Self::Scenario { .. } | Self::Capture { .. } => None,
         }
     }
 }

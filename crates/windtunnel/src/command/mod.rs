@@ -7,7 +7,8 @@ mod arguments;
 mod capture;
 mod comparison;
 mod model_summary;
-mod plot;
+mod network_summary;
+pub mod plot;
 mod progress;
 pub mod summary;
 mod table;
@@ -17,7 +18,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::flags::{RunFlags, load_machine, split_settings};
-use crate::{Error, ErrorKind, Machine, Measurements, Options, Workload};
+use crate::{Error, ErrorKind, Machine, Measurements, Options, TrafficPattern, Workload};
 use adapter::Adapter;
 use arguments::{Arguments, Command};
 use clap::Parser;
@@ -113,10 +114,23 @@ fn execute(
         }
         Command::Inspect { workload, set } => render(json, &workload.load(None, &set)?.inspect(), summary::inspection),
         Command::Collective(flags) => comparison::execute(&flags, json, progress)?,
-        Command::Traffic { flows, devices, machine, network } => {
+        Command::Traffic { flows: Some(flows), devices, machine, network, .. } => {
             let result = crate::traffic(flows, devices, &machine.load()?, &progress.attach(network.options()?))?;
             render(json, &result, summary::traffic)
         }
+        Command::Traffic { flows: None, pattern, bytes, plot, devices, machine, network } => {
+            let pattern =
+                devices.into_iter().fold(TrafficPattern::new(&pattern.unwrap_or_default())?, TrafficPattern::devices);
+            let pattern = bytes.into_iter().fold(pattern, TrafficPattern::bytes);
+            let curve = crate::load_curve(&pattern, &machine.load()?, &progress.attach(network.options()?))?;
+            plot.iter().try_for_each(|path| write_file(path, &plot::latency(&curve)))?;
+            render(json, &curve, summary::load_curve)
+        }
+        Command::Scenario { scenario, machine, models } => render(
+            json,
+            &crate::scenario(scenario, &machine.load()?, &progress.attach(models.options()?))?,
+            summary::scenario,
+        ),
         Command::Machines { name: None, .. } => {
             let presets = Machine::presets().map(|name| Machine::load(name, &[])).collect::<Result<Vec<_>, _>>()?;
             let entry = |preset: &Machine| json!({"name": preset.name(), "description": preset.description(), "uncalibrated": preset.uncalibrated()});

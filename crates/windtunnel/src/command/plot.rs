@@ -1,16 +1,18 @@
-//! Time and bus bandwidth against size, as SVG.
+//! Line plots of results, as SVG.
 
-use crate::CollectiveRun;
+use crate::{CollectiveRun, LoadCurve, LoadPoint};
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_seconds, show_si};
 
 use crate::command::comparison::Series;
+use crate::command::network_summary::curve_title;
 use crate::command::table::shorten;
 
 /// Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
 const DASHES: [&str; 3] = ["none", "7 4", "2 3"];
 const PANEL: (f64, f64) = (380.0, 280.0);
+const LEFTS: [f64; 2] = [70.0, PANEL.0 + 180.0];
 const TOP: f64 = 70.0;
 const LEGEND_COLUMNS: usize = 4;
 
@@ -33,68 +35,90 @@ fn stroke(index: usize) -> String {
     )
 }
 
-/// `ticks` are the labelled heights, in the unit of `height`, from the bottom to the top.
-fn panel(
-    left: f64,
-    title: &str,
-    series: &[Series],
-    ticks: &[(f64, String)],
-    height: impl Fn(&CollectiveRun) -> f64,
-) -> String {
-    let sizes: Vec<u64> = series[0].runs.iter().map(|run| run.bytes).collect();
-    let (bottom, top) = (ticks[0].0, ticks[ticks.len() - 1].0);
-    let x = |index: usize| left + PANEL.0 * index as f64 / (sizes.len() - 1) as f64;
+/// Labelled values, rising. They span the axis.
+type Ticks = Vec<(f64, String)>;
+
+/// From zero to `most` or a little more, in round steps.
+fn round_ticks(most: f64, show: impl Fn(f64) -> String) -> Ticks {
+    let unit = 10f64.powf((most / 6.0).log10().floor());
+    let step =
+        [1.0, 2.0, 5.0].into_iter().map(|factor| factor * unit).find(|step| most / step <= 6.0).unwrap_or(10.0 * unit);
+    (0..=(most / step).ceil() as u32).map(|tick| f64::from(tick) * step).map(|value| (value, show(value))).collect()
+}
+
+/// The horizontal axis runs from 0 to `right`.
+fn panel(left: f64, title: &str, (columns, right): (&Ticks, f64), rows: &Ticks, lines: &[Vec<(f64, f64)>]) -> String {
+    let (bottom, top) = (rows[0].0, rows[rows.len() - 1].0);
+    let x = |value: f64| left + PANEL.0 * value / right;
     let y = |value: f64| TOP + PANEL.1 * (top - value.max(bottom)) / (top - bottom);
     let mut out = label(left, TOP - 14.0, "font-weight=\"bold\"", title);
-    for (value, text) in ticks {
+    for (value, text) in rows {
         out += &format!("<path d=\"M{left} {:.1}h{}\" stroke=\"#ddd\"/>\n", y(*value), PANEL.0);
         out += &label(left - 8.0, y(*value) + 4.0, "text-anchor=\"end\"", text);
     }
-    for (index, &size) in sizes.iter().enumerate().step_by(sizes.len().div_ceil(6)) {
-        out += &format!("<path d=\"M{:.1} {TOP}v{}\" stroke=\"#ddd\"/>\n", x(index), PANEL.1);
-        out += &label(x(index), TOP + PANEL.1 + 18.0, "text-anchor=\"middle\"", &show_bytes(size));
+    for (value, text) in columns {
+        out += &format!("<path d=\"M{:.1} {TOP}v{}\" stroke=\"#ddd\"/>\n", x(*value), PANEL.1);
+        out += &label(x(*value), TOP + PANEL.1 + 18.0, "text-anchor=\"middle\"", text);
     }
-    for (number, one) in series.iter().enumerate() {
-        let points: Vec<_> =
-            one.runs.iter().enumerate().map(|(index, run)| format!("{:.1},{:.1}", x(index), y(height(run)))).collect();
+    for (number, line) in lines.iter().enumerate() {
+        let points: Vec<_> = line.iter().map(|point| format!("{:.1},{:.1}", x(point.0), y(point.1))).collect();
         out += &format!("<polyline points=\"{}\" {}/>\n", points.join(" "), stroke(number));
     }
     out
 }
 
-/// Every series has the same two or more sizes, a constant factor apart.
-pub fn draw(title: &str, series: &[Series]) -> String {
-    let runs = || series.iter().flat_map(|one| &one.runs);
-    let decades = || runs().map(|run| run.time_s.max(1e-9).log10());
-    let (lowest, highest) =
-        (decades().fold(f64::MAX, f64::min).floor() as i32, decades().fold(f64::MIN, f64::max).floor() as i32 + 1);
-    let time_ticks: Vec<_> =
-        (lowest..=highest).map(|decade| (decade.into(), show_seconds(10f64.powi(decade)))).collect();
-    let fastest = runs().map(|run| run.bus_bandwidth).fold(1.0, f64::max);
-    let unit = 10f64.powf((fastest / 6.0).log10().floor());
-    let step = [1.0, 2.0, 5.0]
-        .into_iter()
-        .map(|factor| factor * unit)
-        .find(|step| fastest / step <= 6.0)
-        .unwrap_or(10.0 * unit);
-    let rate_ticks: Vec<_> = (0..=(fastest / step).ceil() as u32)
-        .map(|tick| f64::from(tick) * step)
-        .map(|rate| (rate, show_si(rate, "B/s")))
-        .collect();
+/// `panels` stand side by side, over one legend.
+fn figure(title: &str, panels: &[String], legend: &[&str]) -> String {
     let legend_top = TOP + PANEL.1 + 50.0;
-    let (width, height) = (2.0 * PANEL.0 + 220.0, legend_top + 20.0 * series.len().div_ceil(LEGEND_COLUMNS) as f64);
+    let (width, height) = (2.0 * PANEL.0 + 220.0, legend_top + 20.0 * legend.len().div_ceil(LEGEND_COLUMNS) as f64);
     let mut out = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
          font-family=\"sans-serif\" font-size=\"12\" fill=\"#222\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n"
     );
-    out += &label(70.0, 26.0, "font-size=\"16\" font-weight=\"bold\"", &shorten(title, 90));
-    out += &panel(70.0, "Time", series, &time_ticks, |run| run.time_s.log10());
-    out += &panel(PANEL.0 + 180.0, "Bus bandwidth", series, &rate_ticks, |run| run.bus_bandwidth);
-    for (number, one) in series.iter().enumerate() {
+    out += &label(LEFTS[0], 26.0, "font-size=\"16\" font-weight=\"bold\"", &shorten(title, 90));
+    out += &panels.concat();
+    for (number, name) in legend.iter().enumerate() {
         let (x, y) =
-            (70.0 + 225.0 * (number % LEGEND_COLUMNS) as f64, legend_top + 20.0 * (number / LEGEND_COLUMNS) as f64);
+            (LEFTS[0] + 225.0 * (number % LEGEND_COLUMNS) as f64, legend_top + 20.0 * (number / LEGEND_COLUMNS) as f64);
         out += &format!("<path d=\"M{x} {}h26\" {}/>\n", y - 4.0, stroke(number));
-        out += &label(x + 32.0, y, "", &shorten(&one.algorithm, 28));
+        out += &label(x + 32.0, y, "", &shorten(name, 28));
     }
     out + "</svg>\n"
+}
+
+/// Every series has the same two or more sizes, a constant factor apart.
+pub(super) fn draw(title: &str, series: &[Series]) -> String {
+    let runs = || series.iter().flat_map(|one| &one.runs);
+    let decades = || runs().map(|run| run.time_s.max(1e-9).log10());
+    let (lowest, highest) =
+        (decades().fold(f64::MAX, f64::min).floor() as i32, decades().fold(f64::MIN, f64::max).floor() as i32 + 1);
+    let times = (lowest..=highest).map(|decade| (decade.into(), show_seconds(10f64.powi(decade)))).collect();
+    let rates = round_ticks(runs().map(|run| run.bus_bandwidth).fold(1.0, f64::max), |rate| show_si(rate, "B/s"));
+    let (count, places) = (series[0].runs.len(), || (0u32..).map(f64::from));
+    let sizes =
+        places().zip(series[0].runs.iter().map(|run| show_bytes(run.bytes))).step_by(count.div_ceil(6)).collect();
+    let lines = |height: fn(&CollectiveRun) -> f64| -> Vec<_> {
+        series.iter().map(|one| places().zip(one.runs.iter().map(height)).collect()).collect()
+    };
+    let columns = (&sizes, (count - 1) as f64);
+    let panels = [
+        panel(LEFTS[0], "Time", columns, &times, &lines(|run| run.time_s.log10())),
+        panel(LEFTS[1], "Bus bandwidth", columns, &rates, &lines(|run| run.bus_bandwidth)),
+    ];
+    figure(title, &panels, &series.iter().map(|one| one.algorithm.as_str()).collect::<Vec<_>>())
+}
+
+pub fn latency(curve: &LoadCurve) -> String {
+    let loads = round_ticks(1.02 * curve.saturation_load.max(1e-4), |load| format!("{}", (load * 1e6).round() / 1e6));
+    let one = |left, title, time: fn(&LoadPoint) -> f64| {
+        let times = round_ticks(curve.points.iter().map(time).fold(1e-9, f64::max), show_seconds);
+        let limit = [0.0, times[times.len() - 1].0].map(|time| (curve.saturation_load, time));
+        let lines = [curve.points.iter().map(|point| (point.load, time(point))).collect(), limit.into()];
+        panel(left, title, (&loads, loads[loads.len() - 1].0), &times, &lines)
+    };
+    let panels = [
+        one(LEFTS[0], "Mean latency, by load as a share of a link", |point| point.mean_s),
+        one(LEFTS[1], "99th percentile", |point| point.p99_s),
+    ];
+    figure(&curve_title(curve), &panels, &["latency", &format!("saturation at {:.3}", curve.saturation_load)])
 }

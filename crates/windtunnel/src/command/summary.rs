@@ -1,17 +1,19 @@
 //! Results as short text.
 
 use crate::{
-    Calibration, CollectiveRun, Comparison, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, TrafficRun,
-    Validation, Warning,
+    Calibration, CollectiveRun, Comparison, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, Validation,
+    Warning,
 };
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
 
 use crate::command::model_summary;
+use crate::command::network_summary::packets;
+pub use crate::command::network_summary::{load_curve, scenario, traffic};
 use crate::command::table::{shorten, table, wrap};
 
 /// Rows of a list that may be as long as the workload.
-const LISTED: usize = 8;
+pub(super) const LISTED: usize = 8;
 
 macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
@@ -30,7 +32,7 @@ fn times(count: f64) -> String {
     }
 }
 
-fn and_more(count: usize, listed: usize) -> String {
+pub(super) fn and_more(count: usize, listed: usize) -> String {
     if count > listed { format!("  and {} more; --json lists them\n", count - listed) } else { String::new() }
 }
 
@@ -117,6 +119,7 @@ pub fn run(run: &Run, top: usize) -> String {
     if collectives.len() > 1 {
         out += &format!("\nCostliest communication\n{}", table("  ", "rrrl", &collectives));
     }
+    out += &packets(run.packets.as_ref());
     out + &run.model.as_ref().map_or(String::new(), model_summary::details) + &warnings(&run.warnings)
 }
 
@@ -168,7 +171,7 @@ pub fn inspection(found: &Inspection) -> String {
     out + &warnings(&found.warnings)
 }
 
-fn fabric_rows(fabric_bytes: &[(String, u128)]) -> impl Iterator<Item = Vec<String>> + '_ {
+pub(super) fn fabric_rows(fabric_bytes: &[(String, u128)]) -> impl Iterator<Item = Vec<String>> + '_ {
     fabric_bytes
         .iter()
         .filter(|entry| entry.1 > 0)
@@ -189,25 +192,13 @@ pub fn collective(run: &CollectiveRun, machine: &Machine) -> String {
         machine.name(),
         show_count(run.devices.into(), "device")
     );
-    format!("{}\n\n{}{}", printable(&title), table("", "ll", &rows), warnings(&run.warnings))
-}
-
-pub fn traffic(run: &TrafficRun) -> String {
-    let mut flows: Vec<_> = run.flows.iter().collect();
-    flows.sort_by(|a, b| (b.finish_s - b.start_s).total_cmp(&(a.finish_s - a.start_s)));
-    let median = flows[flows.len() / 2];
-    let mut rows = vec![
-        row!["Time", show_seconds(run.time_s)],
-        row!["Median flow", show_seconds(median.finish_s - median.start_s)],
-    ];
-    rows.extend(fabric_rows(&run.fabric_bytes));
-    let slowest = flows.iter().take(LISTED).map(|flow| {
-        row![flow.src, flow.dst, show_bytes(flow.bytes), show_seconds(flow.start_s), show_seconds(flow.finish_s)]
-    });
-    let slowest: Vec<_> = [row!["src", "dst", "bytes", "start", "finish"]].into_iter().chain(slowest).collect();
-    let title = format!("{} on {}", show_count(flows.len() as u64, "flow"), show_count(run.devices.into(), "device"));
-    let (totals, slowest) = (table("", "ll", &rows), table("  ", "rrrrr", &slowest));
-    format!("{title}\n\n{totals}\nLongest flows\n{slowest}{}{}", and_more(flows.len(), LISTED), warnings(&run.warnings))
+    format!(
+        "{}\n\n{}{}{}",
+        printable(&title),
+        table("", "ll", &rows),
+        packets(run.packets.as_ref()),
+        warnings(&run.warnings)
+    )
 }
 
 pub fn calibration(result: &Calibration, output: &std::path::Path) -> String {

@@ -7,6 +7,7 @@ mod chip;
 mod commands;
 mod compute;
 mod convert;
+mod faults;
 mod goal;
 mod manual;
 mod models;

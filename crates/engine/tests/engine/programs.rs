@@ -1,8 +1,6 @@
 //! Small programs whose times can be worked out by hand.
 
-mod common;
-
-use common::{machine, run};
+use crate::{machine, run};
 use windtunnel_engine::{Failure, Lowering, Outcome, Placement, Settings};
 
 /// The outcome with and without shortcuts, which must agree.

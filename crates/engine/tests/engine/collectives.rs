@@ -1,10 +1,8 @@
-//! Algorithms and protocols against their closed forms, in both lowerings and on both networks.
+//! Algorithms and protocols against their closed forms, in both lowerings and on both networks that have no packets.
 
-mod common;
-
-use common::{machine, run};
+use crate::{machine, run};
 use windtunnel_engine::{Lowering, Outcome, Settings};
-use windtunnel_network::MODELS;
+use windtunnel_network::{ANALYTIC, FLOW};
 
 /// 16 MB at 1 GB/s, in microseconds.
 const BUFFER: f64 = 16_000.0;
@@ -12,8 +10,9 @@ const BUFFER: f64 = 16_000.0;
 fn outcomes(kind: &str, algorithm: &str, fabrics: &[&str], chunks: u32) -> Vec<Outcome> {
     let bytes = if kind == "barrier" { "" } else { "bytes=16MB" };
     let (machine, text) = (machine(fabrics, ""), format!("program p {{ {kind} {bytes} }}"));
-    let ways =
-        MODELS.iter().flat_map(|network| [Lowering::Phases, Lowering::Messages].map(|lowering| (network, lowering)));
+    let ways = [&ANALYTIC, &FLOW]
+        .into_iter()
+        .flat_map(|network| [Lowering::Phases, Lowering::Messages].map(|lowering| (network, lowering)));
     let outcome = |(network, lowering)| {
         let mut settings = Settings { network, lowering, ..Settings::default() };
         settings.preferences.add_algorithm(None, algorithm).unwrap();
