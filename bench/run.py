@@ -99,7 +99,9 @@ def beside_ns3() -> None:
         theirs = timed([peer, flows], 1)
         _, hops, seconds = theirs.output.split()
         show("128 hosts, 4 MB", "ns-3 with UDP and IP", Timing(float(seconds), theirs.megabytes, ""), int(hops))
-        graph.write_text("windtunnel-graph devices=128\npairs p shift=1\nprogram p { collective-permute bytes=4MB pairs=p }")
+        graph.write_text(
+            "windtunnel-graph devices=128\npairs p shift=1\nprogram p { collective-permute bytes=4MB pairs=p }"
+        )
         bare = ["--network", "ns3", "--placement", "random", "--set", "fabric.net.routing=ecmp", "--json"]
         show("", "ns-3 with bare links", timed([WINDTUNNEL, "run", graph, "--machine", THREE_TIERS, *bare]))
         show("", "Windtunnel", own(flows))

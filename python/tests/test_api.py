@@ -174,7 +174,10 @@ def test_everything_public_is_typed_and_explained():
 
 def test_packets_patterns_and_scenarios(ideal):
     links = wt.collective("gather", "80kB", 2, ideal, network="packet").packets.links
-    assert sorted((link.src, link.dst, link.bytes) for link in links) == [("1", "switch0", 40_000), ("switch0", "0", 40_000)]
+    assert sorted((link.src, link.dst, link.bytes) for link in links) == [
+        ("1", "switch0", 40_000),
+        ("switch0", "0", 40_000),
+    ]
     curve = wt.load_curve("incast", ideal, devices=5, bytes="1kB")
     assert curve.saturation_load == pytest.approx(1 / 4) and curve.plot().startswith("<svg")
     early, late = wt.scenario("examples/scenario.toml", "dgx-h100").jobs

@@ -14,7 +14,17 @@ from ._machine import Machine, machines
 from ._native import VERSION as _VERSION
 from ._options import Options
 from ._records import Table
-from ._results import Calibration, CollectiveRun, Inspection, Kernel, LoadCurve, Run, ScenarioRun, TrafficRun, Validation
+from ._results import (
+    Calibration,
+    CollectiveRun,
+    Inspection,
+    Kernel,
+    LoadCurve,
+    Run,
+    ScenarioRun,
+    TrafficRun,
+    Validation,
+)
 from ._runtime import CollectiveAction, LocalAction, MessageAction, Runtime
 from ._schedule import Schedule
 from ._workload import Workload, generate, load, parse

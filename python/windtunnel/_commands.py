@@ -171,7 +171,9 @@ def load_curve(
     return curve
 
 
-def scenario(path: Path, machine: Machine | Path, *, set: Changes | None = None, **options: Unpack[Options]) -> ScenarioRun:
+def scenario(
+    path: Path, machine: Machine | Path, *, set: Changes | None = None, **options: Unpack[Options]
+) -> ScenarioRun:
     """Runs the jobs and faults of a scenario file on one machine, and each job alone."""
 
     def refuse() -> NoReturn:

@@ -44,13 +44,13 @@ fn ns3_agrees_with_our_packets_on_an_incast_and_a_permutation() {
     let desk = Desk::new();
     let tree = "--machine bench/three-tiers.toml --set fabric.net.routing=ecmp --placement random --algorithm direct";
     let like_ns3 =
-        "--set fabric.net.packet.switching=store-and-forward --set fabric.net.packet.congestion_control=window";
+        "--set fabric.net.packet.switching=store-and-forward --set fabric.net.packet.buffer=1GB";
     copy_folder(&repository().join("bench"), &desk.path("bench"));
     for operation in ["gather bytes=12.8MB", "collective-permute bytes=1MB pairs=next"] {
         desk.write("step", format!("windtunnel-graph devices=128\npairs next shift=1\nprogram p {{ {operation} }}"));
         let [theirs, ours] = ["ns3".into(), format!("packet {like_ns3}")]
             .map(|network| desk.json(&format!("run step {tree} --network {network}")));
-        assert_near(ours["time_s"].as_f64().unwrap(), theirs["time_s"].as_f64().unwrap(), 0.05);
+        assert_near(ours["time_s"].as_f64().unwrap(), theirs["time_s"].as_f64().unwrap(), 0.01);
         assert_eq!(ours["stats"]["packet_hops"], theirs["stats"]["packet_hops"]);
     }
 }
