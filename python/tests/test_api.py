@@ -76,11 +76,14 @@ def test_every_command_and_flag_has_its_like():
     functions = {
         "run": wt.run, "validate": wt.validate, "inspect": wt.load, "collective": wt.collective, "traffic": wt.traffic,
         "machines": wt.Machine, "calibrate": wt.calibrate, "convert": wt.convert, "generate": wt.generate,
+        "scenario": wt.scenario, "resume": wt.resume,
     }  # fmt: skip
     commands = re.findall(r"^  (\w+)  ", command("--help").stdout.split("Options:")[0], re.MULTILINE)
     assert set(commands) == {*functions, "capture", "help"}
     # Printing and drawing are methods of the results.
-    shown = {"json", "help", "top", "svg", "plot"}
+    shown = {"json", "help", "top", "svg", "plot", "save_regions"}
+    # With a pattern, `traffic` is `load_curve`.
+    shown |= {"pattern", "bytes"} & set(inspect.signature(wt.load_curve).parameters)
     for name, function in functions.items():
         flags = {
             flag.replace("-", "_")
@@ -182,3 +185,17 @@ def test_packets_patterns_and_scenarios(ideal):
     assert curve.saturation_load == pytest.approx(1 / 4) and curve.plot().startswith("<svg")
     early, late = wt.scenario("examples/scenario.toml", "dgx-h100").jobs
     assert late.slowdown > early.slowdown and late.run.time_s == late.time_s
+
+
+def test_detail_and_checkpoints(ideal, tmp_path):
+    graph = wt.Graph(devices=4)
+    loop = graph.add("program").add("loop", "steps", trips=50)
+    loop.add("compute", time="1ms")
+    reduce = loop.add("all-reduce", bytes="400kB")
+    whole = wt.run(graph, ideal, checkpoint=tmp_path / "saved", checkpoint_at="loop:steps@25")
+    assert wt.resume(tmp_path / "saved").time_s == whole.time_s
+    assert wt.resume(tmp_path / "saved", network="packet").stats.packet_hops > 0
+    sampled = wt.run(graph, ideal, detail="auto")
+    assert wt.run(graph, ideal, detail=sampled.fidelity.regions).time_s == sampled.time_s
+    reduce.keys["detail"] = True
+    assert wt.run(graph, ideal).stats.packet_hops == 50 * sampled.stats.packet_hops

@@ -83,6 +83,15 @@ def run(
     return result
 
 
+def _refuse_functions() -> NoReturn:
+    raise InputError("here an algorithm is a name, a file or a Schedule, not a function")
+
+
+def resume(saved: Path, *, set: Changes | None = None, **options: Unpack[Options]) -> Run:
+    """Finishes a run from its checkpoint. `set` and the options change it from there on."""
+    return Run(json.loads(_native.resume(saved, [*settings_of(set)], settings(options, _refuse_functions))))
+
+
 def validate(
     workload: Program, against: Path, machine: Machine | Path, *, set: Changes | None = None, **options: Unpack[Options]
 ) -> Validation:
@@ -175,11 +184,7 @@ def scenario(
     path: Path, machine: Machine | Path, *, set: Changes | None = None, **options: Unpack[Options]
 ) -> ScenarioRun:
     """Runs the jobs and faults of a scenario file on one machine, and each job alone."""
-
-    def refuse() -> NoReturn:
-        raise InputError("a scenario takes its algorithms as names, files or Schedules, not as a function")
-
-    return ScenarioRun._of(_native.scenario(path, as_machine(machine, set)._inner, settings(options, refuse)))
+    return ScenarioRun._of(_native.scenario(path, as_machine(machine, set)._inner, settings(options, _refuse_functions)))
 
 
 def calibrate(

@@ -39,6 +39,8 @@ def _write(key: str, value: object) -> str:
         return ",".join(_write(key, item) for item in value)
     if isinstance(value, Node):
         return _quote(value.name)
+    if isinstance(value, bool):
+        return str(value).lower()
     return _quote(str(value)) if key in _TEXT_KEYS else str(value)
 
 

@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     compute: a function from a `Kernel` to its seconds, or to None for the device's own model.
     algorithm: a `Schedule`; a function from a kind and a group's size to one, or to None for the
         library's choice; a dict from kinds to names; or a list of these. Schedules win over names.
+    detail: a list of regions too, such as those of an earlier result's `fidelity`.
     progress: a function that hears the share that is done, some ten times a second.
     """
 
@@ -42,6 +43,13 @@ class Options(TypedDict, total=False):
     compute_program: str
     compute_cache: Path
     compute_timeout: str
+    detail: str | Path | Sequence[str]
+    detail_error: float | str
+    detail_budget: str
+    warm_up: str
+    checkpoint: Path
+    checkpoint_at: str
+    checkpoint_every: str
     progress: Callable[[float], object]
 
 
@@ -93,5 +101,7 @@ def settings(options: Options, calls: Callable[[], Iterable[tuple[str, int]]] = 
             result.schedules += [(schedule.name, schedule.to_text()) for schedule in own]
         else:
             result.flags += flags_of({"algorithm": algorithm}, Options.__annotations__)
+    regions = plain.pop("detail", None) or []
+    result.flags += [f"--detail={own}" for own in (regions if isinstance(regions, list | tuple) else [regions])]
     result.flags += flags_of(plain, Options.__annotations__)
     return result

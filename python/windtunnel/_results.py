@@ -134,6 +134,19 @@ class Throughput(Record):
     time_per_token_s: float | None
 
 
+class Fidelity(Record):
+    """Which part of a run was simulated in detail."""
+
+    detailed_share: float
+    fast_share: float
+    stretches: int
+    regions: list[str]
+    estimated_error: float | None
+    learned_share: float | None
+    calls: int | None
+    clusters: int | None
+
+
 class Run(Record):
     """A prediction. It prints as the command line's summary."""
 
@@ -156,6 +169,9 @@ class Run(Record):
     collectives: Table[CollectiveTime]
     model: Model | None
     throughput: Throughput | None
+    fidelity: Fidelity | None
+    checkpoint_at_s: float | None
+    resumed_at_s: float | None
     packets: Packets | None
     warnings: Table[Caveat]
     stats: Stats

@@ -5,13 +5,15 @@ use std::collections::BinaryHeap;
 
 use crate::Picos;
 
+use serde::{Deserialize, Serialize};
+
 const RECENT_SLOTS: usize = 256;
 
 /// Entries by time. Like devices act at the same instants, so entries are kept in one bucket for
 /// each instant and only the buckets are sorted.
 ///
 /// The order within an instant is repeatable but arbitrary; results must not depend on it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Calendar<T> {
     order: BinaryHeap<Reverse<(Picos, u32)>>,
     buckets: Vec<Vec<T>>,

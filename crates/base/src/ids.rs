@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 /// An index into one kind of arena. Declare one with [`id_type!`](crate::id_type).
 pub trait Id: Copy {
     fn new(index: usize) -> Self;
@@ -14,7 +16,8 @@ pub trait Id: Copy {
 macro_rules! id_type {
     ($(#[$doc:meta])* $visibility:vis $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, $crate::serde::Deserialize, $crate::serde::Serialize)]
+        #[serde(crate = "windtunnel_base::serde")]
         $visibility struct $name(pub u32);
 
         impl $crate::Id for $name {
@@ -32,7 +35,7 @@ macro_rules! id_type {
 }
 
 /// A vector that only ids of type `I` can index.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct IdVec<I, T>(Vec<T>, PhantomData<I>);
 
 impl<I: Id, T> IdVec<I, T> {
@@ -101,7 +104,7 @@ impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
 }
 
 /// An arena that reuses the ids of removed values, so its size follows what is alive.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Slab<I, T> {
     slots: Vec<Option<T>>,
     free: Vec<I>,

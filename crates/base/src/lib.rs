@@ -4,6 +4,7 @@ mod calendar;
 mod diagnostic;
 pub mod files;
 mod ids;
+pub mod image;
 pub mod keys;
 pub mod table;
 mod time;
@@ -12,6 +13,8 @@ pub mod units;
 pub use calendar::Calendar;
 pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable};
 pub use ids::{Id, IdVec, Lists, Slab};
+#[doc(hidden)]
+pub use serde;
 pub use time::Picos;
 
 /// The most devices in one workload or machine. Planning takes a few hundred bytes for each.

@@ -198,7 +198,7 @@ pub fn show_count(count: u64, noun: &str) -> String {
     }
     let ending = if count == 1 || noun.is_empty() {
         ""
-    } else if noun.ends_with('s') {
+    } else if noun.ends_with('s') || noun.ends_with("ch") {
         "es"
     } else {
         "s"

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Calendar, IdVec, Picos, mix, unit_interval};
+use windtunnel_checkpoint as stored;
 use windtunnel_compute::Cost;
 use windtunnel_graph::{Graph, OpId, OpKind, WorkId};
 use windtunnel_machine::{Fault, Machine};
@@ -18,14 +20,14 @@ const MAX_MEMORY_LOAD: f64 = 0.5;
 /// However many faults strike a device.
 const MIN_SPEED: f64 = 1e-6;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub enum Timer {
     /// Stale if the unit's work no longer ends then.
     Unit(ClassId, usize),
     Delay(ClassId, TaskId, OpId),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 struct Running {
     task: TaskId,
     op: OpId,
@@ -41,21 +43,21 @@ struct Running {
     ends: Option<Picos>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Unit {
     running: Option<Running>,
     /// Ready work by its place in the program, which is all that ever breaks a tie.
     ready: BTreeMap<u64, (TaskId, OpId, WorkId)>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 struct Exchange {
     op: OpId,
     started: Picos,
     memory_load: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Device {
     units: [Unit; 2],
     /// Communication that is moving data, by its place in the program.
@@ -111,6 +113,8 @@ impl<'a> Devices<'a> {
         }
     }
 
+    windtunnel_base::image_of_fields!(devices, dirty, timers);
+
     /// Call at each time at which a fault begins or ends.
     pub fn meet_faults(&mut self, now: Picos) {
         for (class, details) in self.cast.classes.iter() {
@@ -133,7 +137,7 @@ impl<'a> Devices<'a> {
     #[inline]
     pub fn hear(&mut self, now: Picos, action: Action, plan: &RunPlan, ledger: &mut Ledger) {
         match action {
-            Action::Local { task, class, op, order } => self.accept(now, task, class, op, order),
+            Action::Local { task, class, op, order } => self.accept(now, task, class, op, order, |work| work),
             Action::Active { class, op, order, plan: id } => {
                 self.begin_exchange(now, class, op, order, plan.courses[id].memory_load);
             }
@@ -150,10 +154,22 @@ impl<'a> Devices<'a> {
         }
     }
 
-    fn accept(&mut self, now: Picos, task: TaskId, class: ClassId, op: OpId, order: u64) {
+    /// `priced` picks the work whose price holds.
+    #[inline]
+    pub fn accept(
+        &mut self,
+        now: Picos,
+        task: TaskId,
+        class: ClassId,
+        op: OpId,
+        order: u64,
+        priced: impl Fn(WorkId) -> WorkId,
+    ) {
         match self.graph.ops[op].kind {
-            OpKind::Compute(work) => _ = self.touch(class).units[CORES].ready.insert(order, (task, op, work)),
-            OpKind::Copy(work) => _ = self.touch(class).units[COPY_ENGINE].ready.insert(order, (task, op, work)),
+            OpKind::Compute(work) => _ = self.touch(class).units[CORES].ready.insert(order, (task, op, priced(work))),
+            OpKind::Copy(work) => {
+                _ = self.touch(class).units[COPY_ENGINE].ready.insert(order, (task, op, priced(work)))
+            }
             OpKind::Delay(time) => self.timers.push(now + time, Timer::Delay(class, task, op)),
             _ => self.timers.push(now, Timer::Delay(class, task, op)),
         }
@@ -306,6 +322,64 @@ impl<'a> Devices<'a> {
         snapshot.words.extend(words.into_iter().chain([delays.len() as u64]).chain(delays.into_iter().flatten()));
     }
 
+    /// Adds what runs to the stored tasks, and brings `books` up to `now`.
+    pub fn export(
+        &self,
+        now: Picos,
+        order_of: impl Fn(TaskId) -> u64,
+        ranks: &mut [stored::Ranks],
+        books: &mut Ledger,
+    ) {
+        fn task(ranks: &mut stored::Ranks, order: u64) -> &mut stored::Task {
+            let place = ranks.tasks.partition_point(|own| own.order < order);
+            &mut ranks.tasks[place]
+        }
+        for ((device, class), own) in self.devices.values().zip(self.cast.classes.values()).zip(&mut *ranks) {
+            device.book(now, class.size, books);
+            own.draws = (class.size == 1).then_some(device.draws);
+            device
+                .exchanges
+                .values()
+                .for_each(|own| books.add(Account::Busy(own.op), (now - own.started).0, class.size));
+            for running in device.units.iter().filter_map(|unit| unit.running) {
+                books.add(Account::Busy(running.op), (now - running.started).0, class.size);
+                let done = if now > running.since { (now - running.since).seconds() / running.seconds } else { 0.0 };
+                task(own, order_of(running.task)).running = Some(((running.left - done).max(0.0), running.stretch));
+            }
+        }
+        for (at, timer) in self.timers.iter() {
+            if let Timer::Delay(class, id, _) = timer {
+                task(&mut ranks[class.0 as usize], order_of(id)).ends = Some(at.0);
+            }
+        }
+    }
+
+    pub fn import_draws(&mut self, class: ClassId, draws: u64) {
+        self.devices[class].draws = draws;
+    }
+
+    pub fn import_delay(&mut self, ends: Picos, task: TaskId, class: ClassId, op: OpId) {
+        self.timers.push(ends, Timer::Delay(class, task, op));
+    }
+
+    /// Makes ready work run, with the share `left` of it.
+    pub fn import_running(&mut self, now: Picos, class: ClassId, order: u64, (left, stretch): (f64, f64)) {
+        for unit in self.devices[class].units.iter_mut().filter(|unit| unit.running.is_none()) {
+            let start = |(task, op, work)| Running {
+                task,
+                op,
+                work,
+                started: now,
+                since: now,
+                left,
+                seconds: f64::INFINITY,
+                stretch,
+                ends: None,
+            };
+            unit.running = unit.ready.remove(&order).map(start);
+        }
+    }
+
     pub fn skip(&mut self, time: Picos) {
         self.timers.rebuild(|at, _| Some(at + time));
         for device in self.devices.values_mut() {
@@ -327,7 +401,13 @@ fn exponential(state: &mut u64) -> f64 {
 
 impl Device {
     fn settle(&mut self, now: Picos, size: u32, ledger: &mut Ledger) {
-        let elapsed = now - std::mem::replace(&mut self.since, now);
+        self.book(now, size, ledger);
+        self.since = now;
+    }
+
+    #[inline]
+    fn book(&self, now: Picos, size: u32, ledger: &mut Ledger) {
+        let elapsed = now - self.since;
         if let Some((account, op)) = self.charge {
             ledger.add(account, elapsed.0, size);
             ledger.add(Account::Charged(op), elapsed.0, size);

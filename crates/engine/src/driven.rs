@@ -51,8 +51,13 @@ impl Setup {
         }
         let ground = Ground::new(&machine, settings.placement.devices_needed(graph.devices), settings)?;
         let job = Job { graph: &graph, placement: &settings.placement, start: Picos::ZERO };
-        let mut plan =
-            RunPlan::new(&job, false, &Settings { exhaustive: true, ..settings.clone() }, &mut Atlas::new(&ground))?;
+        let mut plan = RunPlan::new(
+            &job,
+            None,
+            false,
+            &Settings { exhaustive: true, ..settings.clone() },
+            &mut Atlas::new(&ground),
+        )?;
         if let Some(ranks) = driven {
             plan.cast.classes.values_mut().for_each(|class| class.size = 0);
             for &rank in ranks {

@@ -13,12 +13,13 @@ use crate::{Failure, Lowering, Settings};
 const MAX_PORTS: usize = 1 << 24;
 
 pub struct Ground {
-    /// What algorithms are chosen and routed on. It lacks the links that are dead throughout, but for packets, which
-    /// find their own way.
+    /// What algorithms are chosen and routed on. It lacks the links that are dead throughout, unless there are only
+    /// packets, which find their own way.
     pub cluster: Arc<Cluster>,
     pub faulty: FaultyLinks,
+    /// For fluids and for packets; empty if the run has none of them.
     epochs: Vec<Epoch>,
-    has_packets: bool,
+    packet_epochs: Vec<Epoch>,
     /// Whether links die or come back during the run.
     reroutes: bool,
     seed: u64,
@@ -27,7 +28,7 @@ pub struct Ground {
 /// Refuses what only another network can model.
 fn check(machine: &Machine, settings: &Settings) -> Result<()> {
     let packets = |error: Diagnostic| error.with_help("use --network packet");
-    for fabric in machine.fabrics.iter().filter(|_| !settings.network.has_packets) {
+    for fabric in machine.fabrics.iter().filter(|_| !settings.has_packets()) {
         let routing = matches!(fabric.routing(), Routing::Flowlet | Routing::Ugal).then(|| "routing".into());
         if let Some(key) = fabric.packet.first_stated.as_ref().map(|key| format!("packet.{key}")).or(routing) {
             let message = format!("this `fabric.{}.{key}` acts on packets, and this network has none", fabric.name);
@@ -35,7 +36,7 @@ fn check(machine: &Machine, settings: &Settings) -> Result<()> {
         }
     }
     for fault in machine.faults.iter().filter(|fault| fault.is_on_links() && !settings.network.has_packets) {
-        if fault.loss > 0.0 {
+        if fault.loss > 0.0 && !settings.has_packets() {
             return Err(packets(fault.error("`loss` acts on packets, and this network has none")));
         } else if !settings.network.contends {
             return Err(fault.error("the analytic network has no single links").with_help("use --network flow"));
@@ -47,29 +48,39 @@ fn check(machine: &Machine, settings: &Settings) -> Result<()> {
 impl Ground {
     pub fn new(machine: &Machine, devices: u32, settings: &Settings) -> Result<Self> {
         check(machine, settings)?;
-        let has_packets = settings.network.has_packets;
-        let whole = Arc::new(Cluster::cabled(machine, devices, has_packets)?);
-        if has_packets && whole.links() > MAX_PORTS {
-            return Err(Diagnostic::new(format!("the packet network takes at most {MAX_PORTS} links")));
+        let mut packet_epochs = Vec::new();
+        if settings.has_packets() {
+            let whole = Arc::new(Cluster::cabled(machine, devices, true)?);
+            if whole.links() > MAX_PORTS {
+                return Err(Diagnostic::new(format!("the packet network takes at most {MAX_PORTS} links")));
+            }
+            packet_epochs = whole.epochs(&whole.faulty_links()?)?;
         }
-        let faulty = whole.faulty_links()?;
-        let cluster = match has_packets {
-            true => Cluster::new(machine, devices)?.into(),
-            false => whole.without(&faulty.conditions(machine, Fault::is_lasting))?,
+        let (cluster, faulty, epochs) = if settings.network.has_packets {
+            (Cluster::new(machine, devices)?.into(), FaultyLinks::default(), Vec::new())
+        } else {
+            let whole = Arc::new(Cluster::cabled(machine, devices, false)?);
+            let faulty = whole.faulty_links()?;
+            let cluster = whole.without(&faulty.conditions(machine, Fault::is_lasting))?;
+            let epochs = cluster.epochs(&faulty)?;
+            (cluster, faulty, epochs)
         };
         Ok(Self {
-            epochs: if has_packets { &whole } else { &cluster }.epochs(&faulty)?,
+            epochs,
+            packet_epochs,
             reroutes: machine.faults.iter().any(|fault| fault.speed == 0.0 && !fault.is_lasting()),
             cluster,
             faulty,
-            has_packets,
             seed: settings.seed,
         })
     }
 
     /// Why every message must be simulated between its own two devices, if it must.
     pub fn why_every_message(&self) -> Option<&'static str> {
-        let reasons = [(self.has_packets, "the network has packets"), (self.reroutes, "links die or return midway")];
+        let reasons = [
+            (!self.packet_epochs.is_empty(), "the network has packets"),
+            (self.reroutes, "links die or return midway"),
+        ];
         reasons.into_iter().find(|reason| reason.0).map(|reason| reason.1)
     }
 
@@ -85,7 +96,7 @@ impl Ground {
 
     /// The share of its bandwidth that a link of [`Ground::cluster`] has at the start.
     pub fn speed(&self, link: Link) -> f64 {
-        let conditions = if self.has_packets { &[] } else { &self.epochs[0].conditions[..] };
+        let conditions = self.epochs.first().map_or(&[][..], |epoch| &epoch.conditions);
         conditions.binary_search_by_key(&link, |entry| entry.0).map_or(1.0, |place| conditions[place].1.speed)
     }
 
@@ -156,7 +167,7 @@ fn lay(cluster: &Cluster, ends: &Ends) -> Result<(Vec<(Link, f64)>, Picos, usize
 
 impl<'a> Atlas<'a> {
     pub fn new(ground: &'a Ground) -> Self {
-        let faulty = ground.epochs.iter().filter(|epoch| !epoch.conditions.is_empty() && !ground.has_packets);
+        let faulty = ground.epochs.iter().filter(|epoch| !epoch.conditions.is_empty());
         Self {
             ground,
             paths: Paths::default(),
@@ -174,7 +185,7 @@ impl<'a> Atlas<'a> {
         let cluster = &self.ground.cluster;
         for &(link, weight) in loads {
             let ((colour, links), level) = (class(link), cluster.level_of(link));
-            if self.ground.has_packets && level.is_some() {
+            if self.ground.epochs.is_empty() && level.is_some() {
                 continue;
             }
             self.links.resize(self.links.len().max(colour as usize + 1), None);
@@ -224,8 +235,11 @@ impl<'a> Atlas<'a> {
             };
             change.capacities = struck.iter().filter_map(capacity).collect();
         }
+        if !self.ground.packet_epochs.is_empty() {
+            self.paths.is_wire = self.originals.values().map(|&link| cluster.level_of(link).is_some()).collect();
+        }
         (self.paths.changes, self.paths.epochs, self.paths.seed) =
-            (self.changes, if self.ground.has_packets { epochs.clone() } else { Vec::new() }, self.ground.seed);
+            (self.changes, self.ground.packet_epochs.clone(), self.ground.seed);
         self.paths
     }
 }

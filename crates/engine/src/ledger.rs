@@ -1,12 +1,13 @@
 //! Everything that a run adds up. It is one flat list of whole numbers, so that skipping a period
 //! of a steady loop is one multiplication, and exact.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Id;
 use windtunnel_graph::OpId;
 use windtunnel_runtime::PlanId;
 
 /// Times are in picoseconds, summed over devices.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub enum Account {
     Compute,
     ExposedCommunication,
@@ -27,6 +28,7 @@ pub enum Account {
 /// The journal is dropped past this length, and with it the search for a period starts afresh.
 const MAX_JOURNAL: usize = 1 << 20;
 
+#[derive(Deserialize, Serialize)]
 pub struct Ledger {
     sums: Vec<u128>,
     first_plan: usize,
@@ -39,8 +41,12 @@ pub struct Ledger {
 }
 
 /// A moment that later sums can be compared with.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Mark(usize);
+
+/// What was added in a period.
+#[derive(Deserialize, Serialize)]
+pub struct Gains(Vec<(usize, u128)>);
 
 impl Ledger {
     pub fn new(ops: usize, plans: usize) -> Self {
@@ -81,6 +87,26 @@ impl Ledger {
         self.sums[index] = self.sums[index].saturating_add(amount);
     }
 
+    pub fn add_sum(&mut self, account: Account, sum: u128) {
+        self.add_at(self.index(account), sum);
+    }
+
+    pub fn take_back(&mut self, account: Account, sum: u128) {
+        let index = self.index(account);
+        self.sums[index] -= sum;
+    }
+
+    /// With no journal.
+    pub fn copy_sums(&self) -> Self {
+        Self {
+            sums: self.sums.clone(),
+            journal: Vec::new(),
+            is_journaled: vec![true; self.sums.len()],
+            latest_mark: None,
+            ..*self
+        }
+    }
+
     pub fn get(&self, account: Account) -> u128 {
         self.sums[self.index(account)]
     }
@@ -103,13 +129,14 @@ impl Ledger {
         true
     }
 
-    /// Adds what was added since `mark`, `repeats` more times.
-    pub fn repeat_since(&mut self, mark: Mark, repeats: u64) {
+    pub fn gains_since(&self, mark: Mark) -> Gains {
         let mut earliest = self.journal[mark.0..].to_vec();
         earliest.sort_unstable();
         earliest.dedup_by_key(|entry| entry.0);
-        for (index, before) in earliest {
-            self.add_at(index, (self.sums[index] - before).saturating_mul(repeats.into()));
-        }
+        Gains(earliest.into_iter().map(|(index, before)| (index, self.sums[index] - before)).collect())
+    }
+
+    pub fn repeat(&mut self, gains: &Gains, repeats: u64) {
+        gains.0.iter().for_each(|&(index, gain)| self.add_at(index, gain.saturating_mul(repeats.into())));
     }
 }

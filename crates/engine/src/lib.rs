@@ -2,6 +2,7 @@
 //!
 //! [`simulate`] plans a run, which finds its symmetry, and then runs it, skipping steady loops.
 
+mod detail;
 mod devices;
 mod driven;
 mod ground;
@@ -17,20 +18,25 @@ mod spell_out;
 mod steady;
 mod traffic;
 
+use detail::Regions;
+pub use detail::{Auto, Detail, Fidelity, Region};
 pub use driven::{Driven, Order, Setup, Way};
 pub use load_curve::{LoadCurve, PATTERNS, Pattern, load_curve};
 pub use log::LogLine;
 pub use outcome::{Method, OpTimes, Outcome};
 pub use placement::Placement;
+use simulation::Stage;
 pub use spell_out::spell_out;
 pub use traffic::{Flow, TrafficOutcome, simulate_traffic};
 use windtunnel_base::{Diagnostic, Picos};
+use windtunnel_checkpoint::Progress;
 use windtunnel_collective::Preferences;
 use windtunnel_compute::Choice;
 use windtunnel_graph::Graph;
 use windtunnel_machine::Machine;
 use windtunnel_network::{Model, PacketReport};
 use windtunnel_runtime::Fault;
+pub use windtunnel_runtime::Numbering;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Lowering {
@@ -57,6 +63,18 @@ pub struct Settings {
     pub seed: u64,
     /// Records every operation of every device, and so skips no iteration.
     pub log: bool,
+    /// Where packets take over from `network`, which must have none.
+    pub detail: Option<Detail>,
+    /// For messages that packets take over halfway.
+    pub warm_up: Option<Picos>,
+    /// The observer gets a checkpoint where this begins.
+    pub checkpoint_at: Option<Region>,
+}
+
+impl Settings {
+    fn has_packets(&self) -> bool {
+        self.network.has_packets || self.detail.is_some()
+    }
 }
 
 impl Default for Settings {
@@ -71,6 +89,9 @@ impl Default for Settings {
             exhaustive: false,
             seed: 0,
             log: false,
+            detail: None,
+            warm_up: None,
+            checkpoint_at: None,
         }
     }
 }
@@ -105,6 +126,16 @@ pub trait Observer {
     fn progress(&mut self, _share: f64, _now: Picos, _notice: Option<&str>) -> bool {
         true
     }
+
+    /// Asked after each report of progress.
+    fn wants_checkpoint(&mut self, _is_cancelled: bool) -> bool {
+        false
+    }
+
+    /// Takes a checkpoint with its image. Returns whether to go on.
+    fn keep(&mut self, _progress: Progress, _image: &[u8]) -> bool {
+        true
+    }
 }
 
 impl Observer for () {}
@@ -125,6 +156,18 @@ pub struct Job<'a> {
     pub start: Picos,
 }
 
+fn misfit() -> Diagnostic {
+    Diagnostic::new("this checkpoint is damaged: its progress does not fit its workload")
+}
+
+/// A checkpoint to go on from. With its image, which needs the same graph, machine and settings, the result is exactly that
+/// of an unbroken run.
+#[derive(Clone, Copy)]
+pub struct Start<'a> {
+    pub progress: &'a Progress,
+    pub image: Option<&'a [u8]>,
+}
+
 /// Runs a verified graph on a machine.
 pub fn simulate(
     graph: &Graph,
@@ -132,13 +175,37 @@ pub fn simulate(
     settings: &Settings,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Failure> {
-    let (placement, devices) = (&settings.placement, settings.placement.devices_needed(graph.devices));
-    let (mut outcomes, packets) =
-        simulate_jobs(&[Job { graph, placement, start: Picos::ZERO }], devices, machine, settings, observer)?;
-    Ok(Outcome { packets, ..outcomes.remove(0) })
+    simulate_from(None, graph, machine, settings, observer)
 }
 
-/// Runs jobs side by side, each on its own of `devices`. A job's time is from its start.
+pub fn simulate_from(
+    start: Option<Start>,
+    graph: &Graph,
+    machine: &Machine,
+    settings: &Settings,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Failure> {
+    let stored = start
+        .map(|own| Placement::Listed(own.progress.devices_of_ranks.iter().take(graph.devices as usize + 1).collect()));
+    let placement = stored.as_ref().unwrap_or(&settings.placement);
+    let regions = settings.detail.as_ref().map(|own| Regions::of(own, graph)).transpose()?;
+    let stop = settings.checkpoint_at.as_ref().map(|own| Regions::of_checkpoint(own, graph)).transpose()?;
+    let jobs = [Job { graph, placement, start: Picos::ZERO }];
+    let stage = Stage::new(&jobs, placement.devices_needed(graph.devices), machine, settings, start, observer)?;
+    if let Some((auto, chosen)) = settings.detail.as_ref().and_then(|own| own.auto).zip(regions.as_ref()) {
+        return detail::study(&stage, auto, chosen, observer);
+    }
+    let mut simulation = stage.begin(regions.as_ref(), None)?;
+    stop.iter().for_each(|own| simulation.stop_at(own, Picos(start.map_or(0, |own| own.progress.time))));
+    simulation.run(observer)?;
+    let (detailed, visits) = simulation.jobs[0].visits();
+    let (mut outcomes, mut packets) = simulation.finish()?;
+    let fidelity = regions.as_ref().map(|_| Fidelity { detailed, visits, ..Fidelity::default() });
+    packets.iter_mut().for_each(|own| own.time = fidelity.as_ref().map(|_| detailed).or(own.time));
+    Ok(Outcome { packets, fidelity, ..outcomes.remove(0) })
+}
+
+/// Runs jobs side by side, each on its own of `devices`, at one fidelity and with no checkpoints. A job's time is from its start.
 pub fn simulate_jobs(
     jobs: &[Job],
     devices: u32,
@@ -146,16 +213,8 @@ pub fn simulate_jobs(
     settings: &Settings,
     observer: &mut dyn Observer,
 ) -> Result<(Vec<Outcome>, Option<PacketReport>), Failure> {
-    let ground = ground::Ground::new(machine, devices, settings)?;
-    let mut atlas = ground::Atlas::new(&ground);
-    let plans = jobs.iter().map(|job| plan::RunPlan::new(job, jobs.len() > 1, settings, &mut atlas));
-    let plans = plans.collect::<Result<Vec<_>, _>>().map_err(|error| ground.failure(error))?;
-    let (paths, notice) = (atlas.finish(), plans.iter().find_map(|plan| plan.lost_symmetry.as_deref()));
-    drop(ground);
-    if notice.is_some() && !observer.progress(0.0, Picos::ZERO, notice) {
-        return Err(Failure::Cancelled);
-    }
-    let running = (0..).zip(jobs.iter().zip(&plans));
-    let running = running.map(|(number, (job, plan))| job::Running::new(job, number, machine, settings, plan));
-    simulation::run(running.collect(), machine, &paths, settings, observer)
+    let stage = Stage::new(jobs, devices, machine, settings, None, observer)?;
+    let mut simulation = stage.begin(None, None)?;
+    simulation.run(observer)?;
+    simulation.finish()
 }

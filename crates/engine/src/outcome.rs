@@ -28,7 +28,7 @@ pub struct Method {
     pub group_size: u32,
     pub algorithm: String,
     /// Absent if the machine offers no choice.
-    pub protocol: Option<&'static str>,
+    pub protocol: Option<String>,
     pub chunks: u32,
 }
 
@@ -52,6 +52,11 @@ pub struct Outcome {
     /// Empty unless the settings ask for it.
     pub log: Vec<LogLine>,
     pub packets: Option<PacketReport>,
+    pub fidelity: Option<crate::Fidelity>,
+    /// When each checkpoint was taken.
+    pub checkpoints: Vec<Picos>,
+    /// Calls that were under way at a fork and could not go on as they were.
+    pub restarted_calls: usize,
 }
 
 /// Chunks are timed at size / n but travel as whole bytes, which add up to a whole multiple of the
@@ -101,7 +106,7 @@ impl Outcome {
             let group_size = party.seat_of_position.len() as u32;
             if runs > 0 && known.insert((call, group_size, &course.algorithm, course.protocol, course.chunks)) {
                 let (algorithm, protocol) =
-                    (course.algorithm.clone(), course.chose_protocol.then(|| course.protocol.name()));
+                    (course.algorithm.clone(), course.chose_protocol.then(|| course.protocol.name().into()));
                 methods.push(Method { call, group_size, algorithm, protocol, chunks: course.chunks });
             }
         }
@@ -110,7 +115,7 @@ impl Outcome {
             time,
             compute_s: seconds(Account::Compute),
             exposed_communication_s: seconds(Account::ExposedCommunication),
-            idle_s: (u128::from(time.0) * u128::from(devices) - occupied) as f64
+            idle_s: (u128::from(time.0) * u128::from(devices)).saturating_sub(occupied) as f64
                 / f64::from(devices)
                 / Picos::PER_SECOND,
             ops: graph.ops.ids().map(op_times).collect(),
@@ -123,6 +128,9 @@ impl Outcome {
             skipped_iterations: 0,
             log: Vec::new(),
             packets: None,
+            fidelity: None,
+            checkpoints: Vec::new(),
+            restarted_calls: 0,
         }
     }
 }

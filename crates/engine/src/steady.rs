@@ -1,6 +1,7 @@
 //! Spots that a loop has settled into a period, by Brent's cycle finding over snapshots.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Picos;
 use windtunnel_graph::BlockId;
 use windtunnel_runtime::{ClassId, Lap, Snapshot};
@@ -12,6 +13,7 @@ use crate::ledger::Mark;
 const WORDS_FOR_AN_EVENT: u64 = 8;
 const FREE_WORDS: u64 = 1 << 21;
 
+#[derive(Deserialize, Serialize)]
 pub struct Moment {
     pub at: Picos,
     pub snapshot: Snapshot,
@@ -20,14 +22,14 @@ pub struct Moment {
 
 /// The latest moment finds a period of one iteration at once. The anchor, which moves ever more
 /// rarely, finds one of any length.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 struct Watch {
     latest: Option<Moment>,
     anchor: Option<Moment>,
     seen: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Steady {
     watches: FxHashMap<(ClassId, BlockId, usize), Watch>,
     words_spent: u64,

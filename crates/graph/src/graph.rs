@@ -9,6 +9,7 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Diagnostic, Id, IdVec, Result, id_type, mix};
 
 use crate::{
@@ -38,14 +39,14 @@ id_type! {
 }
 
 /// A piece of text that the graph holds; see [`Graph::add_text`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Symbol {
     start: u32,
     length: u32,
 }
 
 /// Operations in the order of issue.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Block {
     /// The name of a function, which any number of calls may enter.
     pub function: Option<String>,
@@ -53,7 +54,7 @@ pub struct Block {
 }
 
 /// The code that a set of like devices runs.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Program {
     pub name: String,
     pub ranks: Vec<RankRange>,
@@ -69,7 +70,7 @@ impl Program {
 }
 
 /// Where an operation came from in the user's own code. Empty text and line 0 mean unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Source {
     /// Such as `jit(step)/layer_3/dot_general`.
     pub name: Symbol,
@@ -79,7 +80,7 @@ pub struct Source {
 
 /// Something that a reader had to guess or leave out. It becomes a warning in every result, with
 /// the share of time of the operations that name it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Caveat {
     /// A warning code, such as [`Caveat::UNKNOWN_OP`].
     pub code: String,
@@ -100,7 +101,8 @@ impl Caveat {
 }
 
 /// A table that stores equal values once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(bound(deserialize = "T: Deserialize<'de> + Hash + Eq"))]
 pub struct Interned<I, T>(IndexSet<T, FxBuildHasher>, std::marker::PhantomData<I>);
 
 impl<I: Id, T: Hash + Eq> Interned<I, T> {
@@ -127,7 +129,7 @@ impl<I: Id, T> std::ops::Index<I> for Interned<I, T> {
 }
 
 /// A parallel program. Its size follows the code, not the number of devices.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Graph {
     pub name: String,
     /// The file that [`Op::line`] and [`Caveat::line`] refer to.

@@ -1,5 +1,6 @@
 //! Sets of devices: who runs a program, who joins a collective, who sends to whom.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::id_type;
 
 id_type! {
@@ -18,7 +19,7 @@ id_type! {
 }
 
 /// The ranks `first`, `first + step`, … up to and including `last`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct RankRange {
     pub first: u32,
     pub last: u32,
@@ -50,7 +51,7 @@ impl RankRange {
 }
 
 /// One axis of a logical mesh: `size` devices that lie `stride` ranks apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Axis {
     pub size: u32,
     pub stride: u32,
@@ -74,7 +75,7 @@ impl Axis {
 }
 
 /// Disjoint groups that each run a collective among themselves. The order of members is kept.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Groups {
     /// Devices that differ only along these axes, the slowest-changing first. They cover every device.
     Strided(Vec<Axis>),
@@ -144,7 +145,7 @@ fn axes_of(members: &[u32]) -> Option<Vec<Axis>> {
 }
 
 /// Sources and their targets. A device is a source at most once and a target at most once.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Pairs {
     /// Every device sends `by` places along `axis`; past its end only if `wrap` is set.
     Shift {

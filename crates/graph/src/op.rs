@@ -4,6 +4,7 @@
 //! after it until it ends; any other runs in the background, and later operations wait for it only
 //! by naming it in `after`.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Picos, id_type};
 
 use crate::{BlockId, CaveatId, GroupsId, LoadsId, NumberType, PairsId, SourceId, StreamId, Symbol, WorkId};
@@ -13,7 +14,7 @@ id_type! {
     pub OpId
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Op {
     /// Unique within its program or function.
     pub name: Symbol,
@@ -27,6 +28,8 @@ pub struct Op {
     pub source: Option<SourceId>,
     /// The guess that this operation's cost rests on.
     pub caveat: Option<CaveatId>,
+    /// Whether it, and all inside it, is a region of interest.
+    pub detail: bool,
     /// Line in the graph's file, for messages; 0 if there is none.
     pub line: u32,
 }
@@ -35,11 +38,11 @@ impl Op {
     /// An operation on the main stream, with no dependency, memory or source.
     pub fn new(name: Symbol, kind: OpKind) -> Self {
         let (stream, after) = (Stream::Main, Box::default());
-        Self { name, kind, stream, after, allocates: 0, frees: 0, source: None, caveat: None, line: 0 }
+        Self { name, kind, stream, after, allocates: 0, frees: 0, source: None, caveat: None, detail: false, line: 0 }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum OpKind {
     /// A kernel. A device runs one at a time, whatever their streams.
     Compute(WorkId),
@@ -119,7 +122,7 @@ impl OpKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub enum CollectiveKind {
     AllReduce,
     AllGather,
@@ -162,7 +165,7 @@ impl CollectiveKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Stream {
     Main,
     /// In the background, after the operations issued earlier on the same stream.
@@ -173,28 +176,28 @@ pub enum Stream {
 
 /// Waits for one issue of a background operation, anywhere in the graph. An issue that the device
 /// has not made counts as finished, so a loop's first iteration need not be written apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Dependency {
     pub op: OpId,
     /// 0 is the device's latest issue of `op`, 1 the one before it, and so on.
     pub distance: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Arm {
     pub probability: f64,
     pub body: BlockId,
 }
 
 /// One end of a message. Ends with the same sender, receiver and tag match in order of issue.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Transfer {
     pub peer: Peer,
     pub tag: Affine,
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Peer {
     Affine(Affine),
     /// The other end of the device's pair. A device in no pair passes straight through.
@@ -203,7 +206,7 @@ pub enum Peer {
 
 /// `rank`·r + `iteration`·i + `constant`, wrapped into 0..`modulus` if there is one.
 /// i counts the iterations of the innermost running loop from 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Affine {
     pub rank: i32,
     pub iteration: i32,

@@ -1,5 +1,6 @@
 //! What one kernel does, in terms that any compute model can price.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Diagnostic, Result, did_you_mean, id_type};
 
 id_type! {
@@ -8,7 +9,7 @@ id_type! {
 }
 
 /// The kind of number that arithmetic is done on. Signs and fp8 flavours do not change a rate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub enum NumberType {
     F64,
     F32,
@@ -53,7 +54,7 @@ impl NumberType {
 }
 
 /// `batch` products of an m×k and a k×n matrix. A convolution is given as its implicit product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Matmul {
     pub number: NumberType,
     pub batch: u64,
@@ -76,7 +77,7 @@ impl Matmul {
 }
 
 /// The arithmetic and memory traffic of one kernel on one device.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Work {
     pub matmuls: Vec<Matmul>,
     /// Arithmetic outside matrix products, at most one entry for each type.
@@ -101,7 +102,7 @@ pub struct Work {
 }
 
 /// How the products of a kernel hang together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Pattern {
     /// One after another.
     #[default]

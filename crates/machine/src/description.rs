@@ -1,5 +1,6 @@
 //! A machine as its file describes it. Rates are per second and sizes in bytes.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Picos;
 use windtunnel_graph::NumberType;
 
@@ -22,6 +23,8 @@ pub struct Machine {
     pub faults: Vec<Fault>,
     /// Every key with its final value, defaults included.
     pub resolved: Resolved,
+    /// The keys that its files and settings state, as one file.
+    pub stated: String,
 }
 
 #[derive(Clone, Debug)]
@@ -116,7 +119,7 @@ pub struct ProtocolCosts {
 }
 
 /// How a packet picks among the links that lead on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Routing {
     /// One path for each pair.
     Fixed,

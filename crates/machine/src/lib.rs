@@ -21,7 +21,7 @@ pub use description::{
 };
 pub use fabric::{GridView, is_unreachable};
 pub use faults::{Condition, Epoch, Fault, FaultyLinks, Target};
-pub use file::{load, read_faults};
+pub use file::{load, read_faults, reload};
 pub use presets::{PRESETS, Preset};
 pub use survey::Survey;
 pub use windtunnel_base::keys::Resolved;

@@ -1,5 +1,6 @@
 //! A cluster cable by cable, as packets and faults see it.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Picos, Result};
 
 use crate::fabric::BuiltFabric;
@@ -25,7 +26,7 @@ pub struct Wire {
 }
 
 /// The way of a message over one fabric: up a terminal link, from node to node, and down again.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Crossing {
     pub level: usize,
     pub copy: u32,

@@ -1,9 +1,9 @@
 //! Latency plus bytes over bandwidth: every operation has the machine to itself.
 
-use windtunnel_base::Picos;
+use windtunnel_base::{Picos, image};
 
 use crate::transit::Transits;
-use crate::{InFlight, Message, MessageId, Network, Paths};
+use crate::{InFlight, Message, MessageId, Network, Paths, Remainder};
 
 pub struct AnalyticNetwork<'a> {
     paths: &'a Paths,
@@ -36,6 +36,18 @@ impl Network for AnalyticNetwork<'_> {
 
     fn in_flight(&mut self, now: Picos) -> Vec<InFlight> {
         self.transits.in_flight(now)
+    }
+
+    fn remainders(&self, now: Picos) -> Vec<Remainder> {
+        self.transits.remainders(now)
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        image::put(&self.transits, out);
+    }
+
+    fn load(&mut self, input: &mut &[u8]) -> Option<()> {
+        image::take(input).map(|transits| self.transits = transits)
     }
 
     fn skip(&mut self, time: Picos) {

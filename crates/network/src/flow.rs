@@ -1,11 +1,11 @@
 //! Messages as fluids that share links max-min fairly.
 
 use rustc_hash::FxHashMap;
-use windtunnel_base::{IdVec, Picos};
+use windtunnel_base::{IdVec, Picos, image};
 
 use crate::max_min::MaxMin;
 use crate::transit::Transits;
-use crate::{Change, Detour, InFlight, LinkId, Message, MessageId, Network, PathId, Paths};
+use crate::{Change, Detour, InFlight, LinkId, Message, MessageId, Network, PathId, Paths, Remainder};
 
 pub struct FlowNetwork<'a> {
     paths: &'a Paths,
@@ -87,6 +87,23 @@ impl Network for FlowNetwork<'_> {
 
     fn in_flight(&mut self, now: Picos) -> Vec<InFlight> {
         self.transits.in_flight(now)
+    }
+
+    fn remainders(&self, now: Picos) -> Vec<Remainder> {
+        self.transits.remainders(now)
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        image::put(&(&self.transits, &self.capacities, self.paths.changes.len() - self.changes.len()), out);
+        self.sharing.save_image(out);
+    }
+
+    fn load(&mut self, input: &mut &[u8]) -> Option<()> {
+        let applied: usize;
+        (self.transits, self.capacities, applied) = image::take(input)?;
+        let (past, later) = self.paths.changes.split_at_checked(applied)?;
+        (self.changes, self.detours) = (later, past.last().map(|change| &change.detours));
+        self.sharing.load_image(input)
     }
 
     fn skip(&mut self, time: Picos) {

@@ -3,12 +3,15 @@
 mod analytic;
 mod flow;
 mod max_min;
+mod mixed;
 mod packet;
 mod paths;
 mod transit;
 
+pub use mixed::mixed;
 pub use packet::{LinkReport, PacketReport};
 pub use paths::{Access, Change, Detour, Ends, LinkId, PathId, Paths, Trip};
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Picos, id_type};
 
 id_type! {
@@ -16,7 +19,7 @@ id_type! {
     pub MessageId
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Message {
     pub id: MessageId,
     pub path: PathId,
@@ -38,6 +41,24 @@ pub struct InFlight {
     pub progress: [u64; 2],
 }
 
+/// What is left of a message, for another model or another run to carry on.
+#[derive(Clone, Copy, Debug)]
+pub struct Remainder {
+    /// With the bytes and the latency that are left.
+    pub message: Message,
+    pub is_moving: bool,
+}
+
+/// Puts each behind the one that it follows.
+fn in_order_of_sending(mut all: Vec<Remainder>) -> Vec<Remainder> {
+    let followers: rustc_hash::FxHashMap<_, _> =
+        all.iter().filter_map(|own| Some((own.message.follows?, *own))).collect();
+    all.retain(|own| own.message.follows.is_none());
+    all.sort_by_key(|own| (own.message.path, own.message.id));
+    let chain = |first| std::iter::successors(Some(first), |own: &Remainder| followers.get(&own.message.id).copied());
+    all.into_iter().flat_map(chain).collect()
+}
+
 /// Carries messages over paths.
 ///
 /// Each message is delivered exactly once, never before its latency has passed and its bytes could
@@ -55,6 +76,18 @@ pub trait Network {
     fn in_flight(&mut self, now: Picos) -> Vec<InFlight>;
     /// Moves the present and everything in flight later by `time`.
     fn skip(&mut self, time: Picos);
+
+    /// Everything undelivered, each behind the one that it follows. `now` must not pass `next_event`.
+    fn remainders(&self, now: Picos) -> Vec<Remainder>;
+    /// Takes messages from elsewhere, while it has none. A model with queues first fills them for `warm_up`, or for as long as it sees fit, in no simulated time.
+    fn take_over(&mut self, now: Picos, remainders: &[Remainder], _warm_up: Option<Picos>) {
+        remainders.iter().for_each(|own| self.send(now, own.message));
+    }
+    /// Moves a [`mixed`] network to its detailed model or back.
+    fn set_detail(&mut self, _now: Picos, _is_detailed: bool) {}
+    fn save(&self, out: &mut Vec<u8>);
+    /// Into a new network over the same paths.
+    fn load(&mut self, input: &mut &[u8]) -> Option<()>;
 
     fn report(&self) -> Option<PacketReport> {
         None

@@ -9,6 +9,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use windtunnel_base::{Id, IdVec};
 
@@ -19,7 +20,7 @@ const TOLERANCE: f64 = 1e-10;
 /// Fillings after which a spreading change takes in its whole component, which bounds the waste.
 const LOCAL_ROUNDS: u32 = 8;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 struct Flow {
     path: PathId,
     max_rate: f64,
@@ -32,7 +33,7 @@ struct Flow {
     is_fixed: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 struct User {
     flow: MessageId,
     /// Which of the flow's links this is.
@@ -40,7 +41,7 @@ struct User {
     weight: f64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Link {
     users: Vec<User>,
     capacity: f64,
@@ -74,6 +75,8 @@ enum Limit {
 }
 
 impl<'a> MaxMin<'a> {
+    windtunnel_base::image_of_fields!(flows, links);
+
     pub fn new(paths: &'a Paths, capacities: &IdVec<LinkId, f64>) -> Self {
         Self {
             paths,

@@ -26,6 +26,8 @@ pub struct Paths {
     /// For the packet model, which takes its wires from the machine. Its paths load only what is no wire.
     pub epochs: Vec<Epoch>,
     pub seed: u64,
+    /// If both models use the paths: which links are wires.
+    pub is_wire: Vec<bool>,
 }
 
 /// Where a path leads on the machine.
@@ -101,7 +103,7 @@ impl Paths {
         self.trips.get(path.0 as usize)?.as_ref()
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.paths.len()
     }
 
@@ -110,9 +112,15 @@ impl Paths {
     }
 
     #[inline]
-    pub(crate) fn loads(&self, path: PathId) -> &[(LinkId, f64)] {
+    pub fn loads(&self, path: PathId) -> &[(LinkId, f64)] {
         let extent = self.paths[path];
         &self.loads[extent.start..][..extent.length as usize]
+    }
+
+    /// Those that packets do not cross one by one.
+    #[inline]
+    pub(crate) fn unwired_loads(&self, path: PathId) -> impl Iterator<Item = &(LinkId, f64)> {
+        self.loads(path).iter().filter(|load| self.is_wire.get(load.0.0 as usize) != Some(&true))
     }
 
     pub(crate) fn solo_rate(&self, path: PathId) -> f64 {

@@ -1,11 +1,13 @@
 //! The life of a message, which the analytic and flow models share: it waits out its latency and
 //! the message that it follows, then drains at whatever rate the model gives it.
 
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Calendar, Id, Picos};
 
-use crate::{InFlight, Message, MessageId, PathId};
+use crate::{InFlight, Message, MessageId, PathId, Remainder};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 enum Stage {
     Absent,
     Latent,
@@ -13,7 +15,7 @@ enum Stage {
     Draining,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Transit {
     pub path: PathId,
     pub max_rate: f64,
@@ -34,7 +36,7 @@ impl Transit {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Transits {
     messages: Vec<Transit>,
     /// A change of rate leaves a stale entry behind, which [`Transit::is_due_at`] tells apart.
@@ -143,6 +145,19 @@ impl Transits {
             InFlight { id: MessageId::new(index), path: transit.path, progress: [transit.stage as u64, left] }
         };
         undelivered.map(describe).collect()
+    }
+
+    pub fn remainders(&self, now: Picos) -> Vec<Remainder> {
+        let undelivered = || (0..).map(MessageId).zip(&self.messages).filter(|(_, own)| own.stage != Stage::Absent);
+        let leaders: FxHashMap<_, _> = undelivered().filter_map(|(id, own)| Some((own.follower?, id))).collect();
+        let remainder = |(id, own): (MessageId, &Transit)| {
+            let drained = if now > own.since { own.rate * (now - own.since).seconds() } else { 0.0 };
+            let latency = if own.stage == Stage::Latent { own.due - now } else { Picos::ZERO };
+            let (bytes, follows) = ((own.remaining - drained).max(0.0), leaders.get(&id).copied());
+            let message = Message { id, path: own.path, bytes, latency, max_rate: own.max_rate, follows };
+            Remainder { message, is_moving: own.stage == Stage::Draining }
+        };
+        crate::in_order_of_sending(undelivered().map(remainder).collect())
     }
 
     pub fn skip(&mut self, time: Picos) {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use windtunnel::{Error, ErrorKind, Options, bindings, flags};
+use windtunnel::{Checkpoint, Error, ErrorKind, Options, bindings};
 
 pyo3::import_exception!(windtunnel._errors, InputError);
 pyo3::import_exception!(windtunnel._errors, StuckError);
@@ -41,8 +41,8 @@ impl Exception {
 }
 
 impl Settings {
-    fn options(self, exception: &Exception) -> Result<Options, Error> {
-        let mut options = bindings::parse::<flags::ModelFlags>(&self.flags)?.options()?;
+    fn options(self, checkpoint: Option<&Checkpoint>, exception: &Exception) -> Result<Options, Error> {
+        let mut options = bindings::options(&self.flags, checkpoint)?;
         for (name, text) in &self.schedules {
             options = bindings::with_schedule(options, name, text)?;
         }
@@ -65,8 +65,18 @@ impl Settings {
     }
 
     pub fn call<T: Send>(self, py: Python, work: impl FnOnce(Options) -> Result<T, Error> + Send) -> PyResult<T> {
+        self.call_from(None, py, work)
+    }
+
+    /// The flags change the options of `checkpoint`.
+    pub fn call_from<T: Send>(
+        self,
+        checkpoint: Option<&Checkpoint>,
+        py: Python,
+        work: impl FnOnce(Options) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
         let exception = Exception::default();
-        let outcome = py.detach(|| work(self.options(&exception)?));
+        let outcome = py.detach(|| work(self.options(checkpoint, &exception)?));
         outcome
             .map_err(|error| exception.0.lock().ok().and_then(|mut slot| slot.take()).unwrap_or_else(|| raised(error)))
     }

@@ -185,6 +185,15 @@ fn load_curve(
 }
 
 #[pyfunction]
+fn resume(py: Python, path: PathBuf, changes: Vec<String>, settings: Settings) -> PyResult<String> {
+    let (checkpoint, changes) =
+        (detached(py, || windtunnel::Checkpoint::load(path))?, Vec::from_iter(changes.iter().map(String::as_str)));
+    settings.call_from(Some(&checkpoint), py, |options| {
+        windtunnel::resume(&checkpoint, &changes, &options).map(|run| to_json(&run))
+    })
+}
+
+#[pyfunction]
 fn scenario(py: Python, path: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
     settings.call(py, |options| Ok(answer(windtunnel::scenario(path, &machine.0, &options)?, summary::scenario)))
 }
@@ -235,8 +244,8 @@ mod _native {
     use super::runtime::Runtime;
     #[pymodule_export]
     use super::{
-        Machine, Workload, calibrate, collective, command, is_workload_setting, load_curve, parse_bytes, scenario,
-        summarise_run, traffic,
+        Machine, Workload, calibrate, collective, command, is_workload_setting, load_curve, parse_bytes, resume,
+        scenario, summarise_run, traffic,
     };
 
     #[pymodule_export]

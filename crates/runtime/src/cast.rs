@@ -83,6 +83,7 @@ pub struct Cast {
     pub classes: IdVec<ClassId, Class>,
     pub class_of_rank: Vec<ClassId>,
     pub parties: IdVec<PartyId, Party>,
+    pub(crate) party_of: IdVec<CommunicatorId, PartyId>,
     pub plans: IdVec<PlanId, Plan>,
     pub scripts: IdVec<ScriptId, Script>,
     pub(crate) plan_of: FxHashMap<(PartyId, Call), PlanId>,
@@ -143,6 +144,6 @@ impl Cast {
         };
         let plans: IdVec<PlanId, Plan> = parties.iter().flat_map(plans_of).collect();
         let plan_of = plans.iter().map(|(id, plan)| ((plan.party, plan.call), id)).collect();
-        Self { classes, class_of_rank, parties, plans, scripts: IdVec::default(), plan_of }
+        Self { classes, class_of_rank, parties, party_of, plans, scripts: IdVec::default(), plan_of }
     }
 }

@@ -1,5 +1,6 @@
 //! A device's place in its program: loops, branches and calls.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use windtunnel_base::IdVec;
 use windtunnel_graph::{BlockId, Graph, OpId, OpKind, Peer};
@@ -31,7 +32,7 @@ pub fn block_traits(graph: &Graph) -> IdVec<BlockId, Traits> {
     traits
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Frame {
     pub block: BlockId,
     /// The operation that the device is at or inside.
@@ -42,7 +43,7 @@ pub struct Frame {
 }
 
 /// Empty once the program has ended.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Stack(pub SmallVec<[Frame; 2]>);
 
 impl Stack {

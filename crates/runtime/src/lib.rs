@@ -8,12 +8,16 @@ mod cast;
 mod control;
 mod meetings;
 mod period;
+mod progress;
 mod runtime;
 mod stall;
+mod watch;
 mod wiring;
 
 pub use cast::{Cast, Class, ClassId, Party, PartyId, Plan, PlanId, Script, ScriptId};
 pub use meetings::{MeetingId, TransferId};
-pub use period::{Lap, Snapshot};
+pub use period::{Lap, Period, Snapshot};
+pub use progress::{Numbering, Origins};
 pub use runtime::{Action, Fault, Runtime, TaskId};
+pub use watch::{Watch, Watchlist};
 pub use wiring::{Call, Communicator, CommunicatorId, Wiring};

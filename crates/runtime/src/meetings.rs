@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Id, IdVec, Slab, id_type};
 use windtunnel_collective::{EdgeId, NodeId};
 use windtunnel_graph::{Affine, OpId, OpKind, Peer};
@@ -22,7 +23,7 @@ id_type! {
     pub TransferId
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) enum Presence {
     #[default]
     Absent,
@@ -31,7 +32,7 @@ pub(crate) enum Presence {
     Done,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Seat {
     pub presence: Presence,
     pub task: Option<TaskId>,
@@ -40,7 +41,7 @@ pub(crate) struct Seat {
     undelivered: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct NodeState {
     /// Unfinished gates, and one more until its seat arrives.
     pub holds: u32,
@@ -50,13 +51,13 @@ pub(crate) struct NodeState {
     is_gated: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct EdgeState {
     pub delivered: u32,
     latest: Option<TransferId>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Meeting {
     pub plan: PlanId,
     pub tag: i128,
@@ -73,19 +74,22 @@ pub(crate) struct Meeting {
 }
 
 /// The meetings that some seat has yet to join, oldest first, and how many each seat has joined.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Queue {
     open: VecDeque<MeetingId>,
     joined: Vec<u32>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Meetings {
     pub all: Slab<MeetingId, Meeting>,
-    pub transfers: Slab<TransferId, (MeetingId, EdgeId)>,
+    /// Each with the firing that sent it.
+    pub transfers: Slab<TransferId, (MeetingId, EdgeId, u32)>,
     pub delivered: Vec<(MeetingId, EdgeId)>,
     queues: FxHashMap<(PartyId, i128), Queue>,
     opened: u64,
+    /// Those with a lower serial number came from a checkpoint.
+    reopened: u64,
     /// Nodes that may be able to fire or finish.
     due: Vec<NodeId>,
 }
@@ -147,7 +151,7 @@ impl<'a> Runtime<'a> {
         Fault::Input(self.graph.error_at(op, message).with_help("wrap the peer with `%`"))
     }
 
-    fn script(&self, meeting: MeetingId) -> Option<&'a Script> {
+    pub(crate) fn script(&self, meeting: MeetingId) -> Option<&'a Script> {
         self.cast.plans[self.meetings.all[meeting].plan].script.map(|script| &self.cast.scripts[script])
     }
 
@@ -178,7 +182,7 @@ impl<'a> Runtime<'a> {
     /// Frees the connection at once, and leaves the rest until all of the instant's deliveries are in.
     /// Otherwise a new message could follow one that has been delivered but not yet reported.
     pub fn finish_transfer(&mut self, transfer: TransferId) {
-        let (id, edge) = self.meetings.transfers.remove(transfer);
+        let (id, edge, _) = self.meetings.transfers.remove(transfer);
         let connection = self.script(id).expect("transfers come from scripts").graph.edges[edge].connection;
         self.meetings.all[id].edges[connection].latest.take_if(|latest| *latest == transfer);
         self.meetings.delivered.push((id, edge));
@@ -220,7 +224,7 @@ impl<'a> Runtime<'a> {
                 }
                 let opens = state.fired == 0 && !state.is_gated && inputs.iter().all(|&edge| needed(edge) == 0);
                 for &edge in script.outputs.get(node_id.index()) {
-                    let transfer = self.meetings.transfers.insert((id, edge));
+                    let transfer = self.meetings.transfers.insert((id, edge, state.fired));
                     let follows = meeting.edges[graph.edges[edge].connection].latest.replace(transfer);
                     self.actions.push(Action::Transfer { id: transfer, plan: meeting.plan, edge, follows, opens });
                     seat.undelivered += 1;
@@ -251,11 +255,13 @@ impl<'a> Runtime<'a> {
             }
             return;
         }
-        let task = seat.task.take().expect("a seat that has arrived has a task");
         (seat.presence, seat.is_active) = (Presence::Done, false);
-        let Task { class, op, order, .. } = self.tasks[task];
-        self.actions.push(Action::Inactive { class, op, order, finished: Some(meeting.plan) });
-        self.finished.push(task);
+        // One that had finished before a checkpoint has none.
+        if let Some(task) = seat.task.take() {
+            let Task { class, op, order, .. } = self.tasks[task];
+            self.actions.push(Action::Inactive { class, op, order, finished: Some(meeting.plan) });
+            self.finished.push(task);
+        }
         meeting.undone -= 1;
         if meeting.undone == 0 {
             self.meetings.all.remove(id);
@@ -275,6 +281,49 @@ impl<'a> Runtime<'a> {
             true => Action::Active { class, op, order, plan: meeting.plan },
             false => Action::Inactive { class, op, order, finished: None },
         });
+        self.set_busy(task, is_active);
+    }
+
+    /// The meeting of a transfer, and the firing that sent it.
+    pub fn origin(&self, transfer: TransferId) -> (MeetingId, u32) {
+        let (meeting, _, firing) = self.meetings.transfers[transfer];
+        (meeting, firing)
+    }
+
+    /// The operation and run of the task that sends on `edge`, or in the first seat of a whole call.
+    pub fn sender(&self, meeting: MeetingId, edge: Option<EdgeId>) -> Option<(OpId, u64)> {
+        let seat =
+            edge.zip(self.script(meeting)).map_or(0, |(edge, own)| own.graph.nodes[own.graph.edges[edge].from].member);
+        self.meetings.all[meeting].seats[seat as usize].task.map(|task| (self.tasks[task].op, self.tasks[task].run))
+    }
+
+    pub fn have_all_arrived(&self, meeting: MeetingId) -> bool {
+        self.meetings.all[meeting].unarrived == 0
+    }
+
+    pub fn is_reopened(&self, meeting: MeetingId) -> bool {
+        self.meetings.all.get(meeting).is_some_and(|own| own.serial < self.meetings.reopened)
+    }
+
+    /// Opens a meeting again, with the seats that `has_joined` names, of which none has a task yet.
+    pub(crate) fn reopen(&mut self, plan: PlanId, tag: i128, op: OpId, has_joined: &[bool]) -> MeetingId {
+        let details = self.cast.plans[plan];
+        let (script, first) =
+            (details.script.map(|script| &self.cast.scripts[script]), has_joined.iter().position(|&own| own));
+        let mut meeting =
+            Meeting::new(plan, tag, self.meetings.opened, (op, first.unwrap_or(0) as u32), has_joined.len(), script);
+        meeting.seats.iter_mut().zip(has_joined).filter(|own| *own.1).for_each(|own| own.0.presence = Presence::Joined);
+        meeting.absent = has_joined.iter().filter(|&&own| !own).count();
+        let (is_open, id) = (meeting.absent > 0, self.meetings.all.insert(meeting));
+        self.meetings.opened += 1;
+        self.meetings.reopened = self.meetings.opened;
+        if is_open {
+            let queue = self.meetings.queues.entry((details.party, tag)).or_default();
+            queue.joined.resize(has_joined.len(), 0);
+            queue.joined.iter_mut().zip(has_joined).for_each(|(count, &own)| *count += u32::from(own));
+            queue.open.push_back(id);
+        }
+        id
     }
 }
 

@@ -1,14 +1,15 @@
 //! Finds out whether the runtime has come round to an earlier state, and jumps over repeats of it.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Id;
 use windtunnel_graph::BlockId;
 
 use crate::control::Stack;
-use crate::{ClassId, MeetingId, Runtime, TaskId, TransferId};
+use crate::{ClassId, MeetingId, Runtime, TaskId, TransferId, Watchlist};
 
 /// A loop has begun another iteration on a class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Lap {
     pub class: ClassId,
     pub body: BlockId,
@@ -18,6 +19,7 @@ pub struct Lap {
 }
 
 /// The runtime's state with its loop counters set aside, in a form that does not depend on ids.
+#[derive(Deserialize, Serialize)]
 pub struct Snapshot {
     /// The client appends its own state.
     pub words: Vec<u64>,
@@ -37,6 +39,10 @@ impl Snapshot {
     }
 }
 
+/// For each class that moves: the depth of its loop, and by how many iterations.
+#[derive(Deserialize, Serialize)]
+pub struct Period(Vec<(ClassId, usize, u64)>);
+
 impl Runtime<'_> {
     /// About the number of words in a snapshot.
     pub fn state_size(&self) -> usize {
@@ -53,7 +59,8 @@ impl Runtime<'_> {
             .sort_unstable_by_key(|(_, meeting)| (self.cast.plans[meeting.plan].party, meeting.tag, meeting.serial));
         let task_numbers: FxHashMap<_, _> = tasks.iter().map(|(id, _)| *id).zip(1..).collect();
         let number = |task: Option<TaskId>| task.map_or(0, |task| task_numbers[&task]);
-        let mut words = vec![tasks.len() as u64, meetings.len() as u64];
+        // A stretch in which something was marked is no period.
+        let mut words = vec![tasks.len() as u64, meetings.len() as u64, self.marks.issued];
         for device in self.devices.values() {
             words.extend([device.stack.0.len() as u64, number(device.blocked_on)]);
             words.extend(device.stack.0.iter().map(|frame| u64::from(frame.block.0) << 32 | u64::from(frame.index)));
@@ -78,15 +85,14 @@ impl Runtime<'_> {
 
     /// A number for the transfer's connection, as for [`Snapshot::task`].
     pub fn connection(&self, snapshot: &Snapshot, transfer: TransferId) -> u64 {
-        let (meeting, edge) = self.meetings.transfers[transfer];
+        let (meeting, edge, _) = self.meetings.transfers[transfer];
         snapshot.meeting(meeting) << 32 | u64::from(edge.0)
     }
 
-    /// Given that the words of `earlier` and of the present are equal, moves every loop on by as many
-    /// repeats of that period as all of them have room for, up to `most`. Returns the repeats, and the most
-    /// iterations that one device skipped.
-    pub fn skip_repeats(&mut self, earlier: &Snapshot, most: u64) -> Option<(u64, u64)> {
-        let (mut advances, mut repeats) = (Vec::new(), most);
+    /// Given that the words of `earlier` and of the present are equal: that period, and how many repeats of it all loops
+    /// have room for before their ends and their regions.
+    pub fn period_since(&self, earlier: &Snapshot) -> Option<(Period, u64)> {
+        let (mut advances, mut repeats) = (Vec::new(), u64::MAX);
         for ((class, device), before) in self.devices.iter().zip(&earlier.stacks) {
             let mut changed = device
                 .stack
@@ -104,10 +110,27 @@ impl Runtime<'_> {
             repeats = repeats.min((now.trips - 1 - now.iteration) / advance);
             advances.push((class, depth, advance));
         }
-        let most = advances.iter().map(|&(_, _, advance)| advance * repeats).max().filter(|_| repeats > 0)?;
-        for (class, depth, advance) in advances {
+        let period = Period(advances);
+        let repeats = self.watch.detail.map_or(repeats, |list| repeats.min(self.repeats_until(&period, list, 1)));
+        (!period.0.is_empty()).then_some((period, repeats))
+    }
+
+    /// The repeats of `period` that end at least `margin` iterations before any on `list`.
+    pub fn repeats_until(&self, period: &Period, list: &Watchlist, margin: u64) -> u64 {
+        let rooms = period.0.iter().flat_map(|&(class, depth, advance)| {
+            let frame = self.devices[class].stack.0[depth];
+            let ahead =
+                list.loops.iter().filter(move |(body, own)| *body == frame.block && *own.end() >= frame.iteration);
+            ahead.map(move |(_, own)| own.start().saturating_sub(frame.iteration + margin) / advance)
+        });
+        rooms.min().unwrap_or(u64::MAX)
+    }
+
+    /// Returns the most iterations that one device skipped.
+    pub fn repeat(&mut self, period: &Period, repeats: u64) -> u64 {
+        for &(class, depth, advance) in &period.0 {
             self.devices[class].stack.0[depth].iteration += advance * repeats;
         }
-        Some((repeats, most))
+        period.0.iter().map(|&(_, _, advance)| advance * repeats).max().unwrap_or(0)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use windtunnel_base::{Diagnostic, IdVec, Slab, id_type};
 use windtunnel_collective::EdgeId;
@@ -10,7 +11,8 @@ use windtunnel_graph::{BlockId, Graph, OpId, OpKind, ProgramId, Stream, StreamId
 
 use crate::control::{Frame, Stack, Traits, block_traits};
 use crate::meetings::Meetings;
-use crate::{Cast, ClassId, Lap, MeetingId, PlanId, TransferId, Wiring};
+use crate::watch::Marks;
+use crate::{Cast, ClassId, Lap, MeetingId, PlanId, TransferId, Watch, Wiring};
 
 /// The most unfinished operations on one device, and in a run.
 const MAX_TASKS_OF_DEVICE: u32 = 1 << 20;
@@ -49,7 +51,7 @@ pub enum Fault {
     Stuck(Vec<String>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Task {
     pub class: ClassId,
     pub op: OpId,
@@ -58,15 +60,20 @@ pub(crate) struct Task {
     pub waiting: u32,
     pub dependents: SmallVec<[TaskId; 2]>,
     pub seat: Option<(MeetingId, u32)>,
+    /// Its class's earlier issues of the operation, if they are counted.
+    pub run: u64,
+    /// Whether it is in a region of interest, and counts as busy there.
+    pub is_marked: bool,
+    pub is_busy: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Device {
     pub stack: Stack,
     /// The task on the main stream.
     pub blocked_on: Option<TaskId>,
-    issued: u64,
-    unfinished: u32,
+    pub issued: u64,
+    pub unfinished: u32,
     /// Whether its laps are reported. One class of each program is enough to find a period.
     is_watched: bool,
 }
@@ -85,9 +92,11 @@ pub struct Runtime<'a> {
     pub(crate) meetings: Meetings,
     /// Work that is due before the client hears anything.
     pub(crate) finished: Vec<TaskId>,
-    unblocked: Vec<ClassId>,
+    pub(crate) unblocked: Vec<ClassId>,
     pub(crate) actions: Vec<Action>,
     laps: Vec<Lap>,
+    pub watch: Watch<'a>,
+    pub(crate) marks: Marks,
 }
 
 impl<'a> Runtime<'a> {
@@ -117,8 +126,12 @@ impl<'a> Runtime<'a> {
             unblocked: cast.classes.ids().rev().collect(),
             actions: Vec::new(),
             laps: Vec::new(),
+            watch: Watch::default(),
+            marks: Marks::default(),
         }
     }
+
+    windtunnel_base::image_of_fields!(devices, tasks, issues, stream_tails, meetings, unblocked, marks);
 
     /// Replaces `actions` with everything that has become ready. Which actions these are does not
     /// depend on the order in which completions were reported.
@@ -198,15 +211,8 @@ impl<'a> Runtime<'a> {
                 format!("make the loop wait for an earlier issue, as in `wait after={}@8`", self.graph.op_name(id));
             return Err(Fault::Input(self.graph.error_at(id, message).with_help(help)));
         }
-        (device.issued, device.unfinished) = (device.issued + 1, device.unfinished + 1);
-        let task = self.tasks.insert(Task {
-            class,
-            op: id,
-            order: device.issued,
-            waiting: 0,
-            dependents: SmallVec::new(),
-            seat: None,
-        });
+        device.issued += 1;
+        let task = self.new_task(class, id, self.devices[class].issued);
         for dependency in &op.after {
             self.wait_for(self.unfinished_issue(class, dependency.op, dependency.distance), task);
         }
@@ -230,14 +236,21 @@ impl<'a> Runtime<'a> {
         Ok(())
     }
 
-    fn wait_for(&mut self, earlier: Option<TaskId>, task: TaskId) {
+    #[inline]
+    pub(crate) fn new_task(&mut self, class: ClassId, op: OpId, order: u64) -> TaskId {
+        self.devices[class].unfinished += 1;
+        let ((run, is_marked), dependents) = (self.mark(class, op), SmallVec::new());
+        self.tasks.insert(Task { class, op, order, waiting: 0, dependents, seat: None, run, is_marked, is_busy: false })
+    }
+
+    pub(crate) fn wait_for(&mut self, earlier: Option<TaskId>, task: TaskId) {
         if let Some(earlier) = earlier {
             self.tasks[earlier].dependents.push(task);
             self.tasks[task].waiting += 1;
         }
     }
 
-    fn release(&mut self, task: TaskId) {
+    pub(crate) fn release(&mut self, task: TaskId) {
         let Task { class, op, order, seat, .. } = self.tasks[task];
         match (&self.graph.ops[op].kind, seat) {
             (_, Some((meeting, seat))) => {
@@ -247,11 +260,15 @@ impl<'a> Runtime<'a> {
             (OpKind::Wait | OpKind::Loop { .. } | OpKind::Branch(_) | OpKind::Call(_), _) => self.finished.push(task),
             // Communication that a device has no part in passes through the client too, so that
             // a loop of nothing else still yields.
-            _ => self.actions.push(Action::Local { task, class, op, order }),
+            _ => {
+                self.set_busy(task, true);
+                self.actions.push(Action::Local { task, class, op, order });
+            }
         }
     }
 
     fn retire(&mut self, id: TaskId) {
+        self.set_busy(id, false);
         let task = self.tasks.remove(id);
         let (class, op) = (task.class, &self.graph.ops[task.op]);
         self.devices[class].unfinished -= 1;

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use windtunnel_base::{Diagnostic, IdVec, Result, id_type};
 use windtunnel_graph::{CollectiveKind, Graph, GroupsId, LoadsId, OpId, OpKind, PairsId, Peer, ProgramId};
@@ -16,7 +17,7 @@ id_type! {
 }
 
 /// What all members of a meeting must agree on. A send and its receive make a permute of one pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct Call {
     pub kind: CollectiveKind,
     pub bytes: u64,

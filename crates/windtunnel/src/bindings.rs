@@ -10,8 +10,8 @@ use serde_json::Value;
 use windtunnel_base::Diagnostic;
 use windtunnel_graph::{Caveat, Groups, OpKind};
 
-use crate::options::read_algorithm;
-use crate::{Error, Options, Workload};
+use crate::flags::{DetailFlags, ForkFlags, ModelFlags};
+use crate::{Checkpoint, Error, Options, Workload};
 
 pub use windtunnel_models::is_own_setting as is_workload_setting;
 
@@ -22,6 +22,22 @@ pub fn parse<Flags: Args + FromArgMatches>(words: &[String]) -> Result<Flags, Er
         .try_get_matches_from(words)
         .and_then(|found| Flags::from_arg_matches(&found))
         .map_err(|error| Error::input(crate::flags::cause(&error)))
+}
+
+#[derive(Args)]
+struct AllFlags {
+    #[command(flatten)]
+    models: ModelFlags,
+    #[command(flatten)]
+    detail: DetailFlags,
+}
+
+/// From the flags of `run`, or from those of `resume` and its checkpoint.
+pub fn options(words: &[String], checkpoint: Option<&Checkpoint>) -> Result<Options, Error> {
+    match checkpoint {
+        Some(checkpoint) => parse::<ForkFlags>(words)?.apply(checkpoint.options()?),
+        None => parse::<AllFlags>(words).and_then(|own| own.detail.apply(own.models.options()?)),
+    }
 }
 
 pub fn parse_bytes(text: &str) -> Result<u64, Error> {
@@ -45,7 +61,8 @@ pub fn with_compute_function(
 }
 
 pub fn with_schedule(mut options: Options, name: &str, text: &str) -> Result<Options, Error> {
-    options.settings.preferences.add_own(read_algorithm(name, text, None).map_err(Error::input)?);
+    let own = windtunnel_checkpoint::Algorithm { kind: None, name: name.into(), text: Some(text.into()) };
+    options.add_stated_algorithm(own).map_err(Error::input)?;
     Ok(options)
 }
 

@@ -70,6 +70,7 @@ pub fn convert(
     machine: Option<&Machine>,
     options: &Options,
 ) -> Result<Converted, Error> {
+    options.refuse_detail_and_checkpoints("a conversion")?;
     let (name, format) = (format, choose("format", format, FORMATS.into_iter())?);
     let is_own = matches!(format, Format::Windtunnel | Format::Graphviz);
     let needs_machine = !is_own || options.settings.lowering == Lowering::Messages || options.models.is_outside();

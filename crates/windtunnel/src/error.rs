@@ -46,6 +46,10 @@ impl Error {
         Self::outside(Diagnostic::new(format!("cannot write {}: {error}", path.display())))
     }
 
+    pub(crate) fn cancelled(message: String) -> Self {
+        Self { kind: ErrorKind::Cancelled, message }
+    }
+
     pub(crate) fn because(self, cause: &Self) -> Self {
         Self { message: format!("{}\n{}", self.message, cause.message), ..self }
     }
@@ -57,7 +61,7 @@ impl Error {
                 let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
                 Self { kind: ErrorKind::Stuck, message: lines.join("\n  ") }
             }
-            Failure::Cancelled => Self { kind: ErrorKind::Cancelled, message: "the run was cancelled".into() },
+            Failure::Cancelled => Self::cancelled("the run was cancelled".into()),
         }
     }
 }

@@ -24,11 +24,13 @@
 #[doc(hidden)]
 pub mod bindings;
 mod calibration;
+mod checkpoint;
 mod collective;
 #[doc(hidden)]
 pub mod command;
 mod compute;
 mod convert;
+mod detail;
 mod error;
 mod error_range;
 #[doc(hidden)]
@@ -51,8 +53,10 @@ mod warning;
 mod workload;
 
 pub use calibration::{Calibration, CalibrationSet, FittedConstant, Measurements, calibrate};
+pub use checkpoint::{Checkpoint, resume};
 pub use collective::{Collective, CollectiveRun, collective};
 pub use convert::{Converted, convert};
+pub use detail::Fidelity;
 pub use error::{Error, ErrorKind};
 pub use inspection::{CollectiveCount, Inspection, LoopCount};
 pub use load_curve::{LoadCurve, LoadPoint, TrafficPattern, load_curve};

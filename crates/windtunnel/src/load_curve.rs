@@ -78,6 +78,7 @@ pub struct LoadPoint {
 ///
 /// Of the options, the network, the seed and the progress callback apply.
 pub fn load_curve(pattern: &TrafficPattern, machine: &Machine, options: &Options) -> Result<LoadCurve, Error> {
+    options.refuse_detail_and_checkpoints("a pattern")?;
     let (machine, settings) = (&machine.description, &options.settings);
     let devices = pattern.devices.or(machine.fabrics.last().and_then(|fabric| fabric.size)).unwrap_or(DEFAULT_DEVICES);
     let curve = windtunnel_engine::load_curve(

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use windtunnel_base::files::read_text;
 use windtunnel_base::{Diagnostic, Picos, Result, did_you_mean};
+use windtunnel_checkpoint as stored;
 use windtunnel_collective::{OwnAlgorithm, parse_kind, parse_protocol};
 use windtunnel_engine::{Lowering, Observer, Settings};
 use windtunnel_formats::paragraph;
@@ -38,6 +39,10 @@ pub struct Options {
     pub(crate) models: Models,
     /// A sentence for each option of a file that has no effect.
     pub(crate) ignored: Vec<String>,
+    /// What a checkpoint keeps of them.
+    pub(crate) stated: stored::Settings,
+    pub(crate) detail: crate::detail::Wishes,
+    pub(crate) saving: crate::checkpoint::Saving,
     progress: Option<Arc<Callback>>,
 }
 
@@ -61,17 +66,20 @@ impl Options {
             return Err(Error::input(Diagnostic::new(format!("only the command `run` takes the network `{name}`"))));
         }
         self.settings.network = choose("network", name, MODELS.iter().map(|model| (model.name, model)))?;
+        self.stated.network = Some(self.settings.network.name.into());
         Ok(self)
     }
 
     /// `chip`, `roofline`, or `auto`, the default, which is `chip` if the device has `cores`.
     pub fn compute(mut self, name: &str) -> Result<Self, Error> {
         self.settings.compute = choose("compute model", name, windtunnel_compute::MODELS.into_iter())?;
+        self.stated.compute = Some(name.into());
         Ok(self)
     }
 
     /// `phases`, `messages`, or `auto`, the default, which is `phases` unless packets or faults need messages.
     pub fn lowering(mut self, name: &str) -> Result<Self, Error> {
+        self.stated.lowering = Some(name.into());
         self.settings.lowering = choose(
             "lowering",
             name,
@@ -92,32 +100,48 @@ impl Options {
             Some((kind, name)) => (Some(parse_kind(kind)?), name),
             None => (None, choice),
         };
-        let preferences = &mut self.settings.preferences;
-        match preferences.add_algorithm(kind, name) {
+        let text = match self.settings.preferences.clone().add_algorithm(kind, name) {
             Err(_) if name.contains(['.', '/', '\\']) || Path::new(name).is_file() => {
-                let text = read_text(Path::new(name), MAX_ALGORITHM_BYTES)?;
-                if !paragraph::recognises_config(&text) {
-                    return read_algorithm(name, &text, kind).map(|own| preferences.add_own(own));
-                }
-                let config = paragraph::read_config(name, &text)?;
+                Some(read_text(Path::new(name), MAX_ALGORITHM_BYTES)?)
+            }
+            _ => None,
+        };
+        self.add_stated_algorithm(stored::Algorithm {
+            kind: kind.map(|kind| kind.name().into()),
+            name: name.into(),
+            text,
+        })
+    }
+
+    pub(crate) fn add_stated_algorithm(&mut self, own: stored::Algorithm) -> Result<()> {
+        let (kind, name, preferences) =
+            (own.kind.as_deref().map(parse_kind).transpose()?, &own.name, &mut self.settings.preferences);
+        match &own.text {
+            None => preferences.add_algorithm(kind, name)?,
+            Some(text) if paragraph::recognises_config(text) => {
+                let config = paragraph::read_config(name, text)?;
                 self.ignored.extend(config.ignored);
                 let mut chosen = config.algorithms.into_iter().filter(|entry| kind.is_none_or(|kind| kind == entry.0));
                 chosen
                     .try_for_each(|(kind, own)| preferences.add_algorithm(Some(kind), own))
-                    .map_err(|error| error.in_file(name))
+                    .map_err(|error| error.in_file(name))?;
             }
-            outcome => outcome,
+            Some(text) => preferences.add_own(read_algorithm(name, text, kind)?),
         }
+        self.stated.algorithms.push(own);
+        Ok(())
     }
 
     /// Forces `simple`, `ll128` or `ll`, where the library would take the fastest.
     pub fn protocol(mut self, name: &str) -> Result<Self, Error> {
+        self.stated.protocol = Some(name.into());
         self.settings.preferences.protocol = Some(parse_protocol(name).map_err(Error::input)?);
         Ok(self)
     }
 
     /// Sends each buffer through its algorithm in this many pieces, one behind the other.
     pub fn chunks(mut self, chunks: u32) -> Result<Self, Error> {
+        self.stated.chunks = Some(chunks);
         self.settings.preferences.set_chunks(chunks).map_err(Error::input)?;
         Ok(self)
     }
@@ -130,13 +154,13 @@ impl Options {
 
     /// Simulates every device and iteration. It is slower, and the result is the same.
     pub fn exhaustive(mut self, exhaustive: bool) -> Self {
-        self.settings.exhaustive = exhaustive;
+        (self.settings.exhaustive, self.stated.exhaustive) = (exhaustive, exhaustive);
         self
     }
 
     /// Keys all that is random: branches, a random placement, jitter, losses and marks.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.settings.seed = seed;
+        (self.settings.seed, self.stated.seed) = (seed, seed);
         self
     }
 
@@ -181,8 +205,20 @@ impl Options {
     /// For running a part of a workload again, in which a table may find no kernel.
     pub(crate) fn for_a_part(&self) -> Self {
         let mut options = self.clone().log(false);
-        options.models.may_miss = true;
+        options.detail.keep_only_auto();
+        (options.models.may_miss, options.saving, options.settings.checkpoint_at) = (true, Default::default(), None);
         options
+    }
+
+    /// For what is no single run.
+    pub(crate) fn refuse_detail_and_checkpoints(&self, what: &str) -> Result<(), Error> {
+        let is_plain = !self.detail.is_asked()
+            && self.settings.warm_up.is_none()
+            && !self.saving.is_asked()
+            && self.settings.checkpoint_at.is_none();
+        is_plain
+            .then_some(())
+            .ok_or_else(|| Error::input(Diagnostic::new(format!("{what} takes no detail and no checkpoint"))))
     }
 
     pub(crate) fn observer(&self) -> impl Observer + '_ {
@@ -190,7 +226,7 @@ impl Options {
     }
 }
 
-pub(crate) fn read_algorithm(file: &str, text: &str, kind: Option<CollectiveKind>) -> Result<OwnAlgorithm> {
+fn read_algorithm(file: &str, text: &str, kind: Option<CollectiveKind>) -> Result<OwnAlgorithm> {
     let read = windtunnel_custom::read(file, text)?;
     if let Some(kind) = kind.filter(|&kind| kind != read.kind) {
         return Err(

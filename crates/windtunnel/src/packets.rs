@@ -55,9 +55,9 @@ pub struct LinkUse {
     pub dst: String,
     /// What crossed it, headers included.
     pub bytes: u64,
-    /// The share of the run in which it was sending.
+    /// The share of the time with packets in which it was sending.
     pub utilization: f64,
-    /// What waited in the switch for this link, as a mean over the run.
+    /// What waited in the switch for this link, as a mean over that time.
     pub mean_queue_bytes: f64,
     /// The most that did.
     pub max_queue_bytes: u64,
@@ -87,8 +87,9 @@ impl Percentiles {
 impl Packets {
     pub(crate) fn of(mut report: PacketReport, time: Picos, machine: &Machine) -> Self {
         report.links.sort_by_key(|link| std::cmp::Reverse(link.busy));
-        let (time_s, sum) =
-            (time.max(Picos(1)).seconds(), |of: fn(&LinkReport) -> u64| report.links.iter().map(of).sum());
+        let (time_s, sum) = (report.time.unwrap_or(time).max(Picos(1)).seconds(), |of: fn(&LinkReport) -> u64| {
+            report.links.iter().map(of).sum()
+        });
         let (pauses, marks, drops) = (sum(|link| link.pauses), sum(|link| link.marks), sum(|link| link.drops));
         let link =
             |LinkReport { level, ends: [src, dst], busy, bytes, byte_seconds, most_queued, pauses, marks, drops }| {

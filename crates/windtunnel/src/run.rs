@@ -6,14 +6,16 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use windtunnel_base::units::show_si;
 use windtunnel_compute::peak_rate;
-use windtunnel_engine::{OpTimes, Outcome};
-use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
+use windtunnel_engine::{Detail, OpTimes, Outcome, Settings, Start, simulate_from};
+use windtunnel_graph::{CaveatId, Graph, NumberType, Op, OpId, OpKind, WorkId};
 use windtunnel_machine::Device;
 use windtunnel_models::{Facts, HOST_SOURCE, Purpose};
 
+use crate::checkpoint::Keeper;
+use crate::compute::priced_within;
 use crate::inspection::peak_of_all_devices;
 use crate::machine::serialize_count;
-use crate::{Error, Machine, Model, Options, Packets, Throughput, Warning, Workload};
+use crate::{Error, Fidelity, Machine, Model, Options, Packets, Throughput, Warning, Workload};
 
 /// The most operations, and collectives, that a result lists.
 pub(crate) const LISTED: usize = 100;
@@ -68,6 +70,15 @@ pub struct Run {
     /// On the packet network: queues, pauses, marks, drops and the times of the messages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packets: Option<Packets>,
+    /// If parts of it ran in detail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fidelity: Option<Fidelity>,
+    /// The simulated time of the last checkpoint that was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_at_s: Option<f64>,
+    /// That of the checkpoint from which it went on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_at_s: Option<f64>,
     /// What the prediction rests on.
     pub warnings: Vec<Warning>,
     /// What it took to compute.
@@ -168,29 +179,75 @@ fn deserialize_pairs<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<
 
 /// Predicts how long `workload` takes on `machine`.
 pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<Run, Error> {
-    let (graph, outcome) = simulate(workload, machine, options)?;
-    let mut run =
-        report(&graph, workload.picked.clone(), workload.facts.as_ref(), &machine.description, options, outcome);
+    let subject = Subject::of(workload, machine, options)?;
+    let mut run = subject.report(machine, options, subject.simulate(None, machine, options)?);
+    add_token_times(&mut run, workload.facts.as_ref(), machine, options).map(|()| run)
+}
+
+/// For inference, runs the prefill alone.
+pub(crate) fn add_token_times(
+    run: &mut Run,
+    facts: Option<&Facts>,
+    machine: &Machine,
+    options: &Options,
+) -> Result<(), Error> {
     if let (Some(Facts { purpose: Purpose::Inference { output_length, prefill }, .. }), Some(own)) =
-        (&workload.facts, &mut run.throughput)
+        (facts, &mut run.throughput)
     {
-        let prefill = Workload { graph: (**prefill).clone(), picked: None, facts: None };
-        let first_s = simulate(&prefill, machine, &options.for_a_part())?.1.time.seconds();
+        let (prefill, options) =
+            (Workload { graph: (**prefill).clone(), picked: None, facts: None }, options.for_a_part());
+        let first_s = Subject::of(&prefill, machine, &options)?.simulate(None, machine, &options)?.time.seconds();
         own.time_to_first_token_s = Some(first_s);
         own.time_per_token_s = (*output_length > 1).then(|| (run.time_s - first_s) / f64::from(output_length - 1));
     }
-    Ok(run)
+    Ok(())
 }
 
-/// The graph as it ran, with any kernel times from outside, and what came of it.
-pub(crate) fn simulate<'a>(
-    workload: &'a Workload,
-    machine: &Machine,
-    options: &Options,
-) -> Result<(Cow<'a, Graph>, Outcome), Error> {
-    let graph = crate::compute::priced(&workload.graph, machine, options)?;
-    let outcome = windtunnel_engine::simulate(&graph, &machine.description, &options.settings, &mut options.observer());
-    Ok((graph, outcome.map_err(Error::failure)?))
+/// A workload as it runs.
+pub(crate) struct Subject<'a> {
+    /// With any kernel times from outside.
+    pub graph: Cow<'a, Graph>,
+    pub picked: Option<String>,
+    pub facts: Option<&'a Facts>,
+    /// The operations that got such a time, each with its work without it.
+    pub priced: Vec<(OpId, WorkId)>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(workload: &'a Workload, machine: &Machine, options: &Options) -> Result<Self, Error> {
+        let (plain, detail) = (&workload.graph, options.detail_for(&workload.graph).map_err(Error::input)?);
+        let reach = detail
+            .filter(|_| options.models.is_outside())
+            .map(|own| own.reach(plain))
+            .transpose()
+            .map_err(Error::input)?;
+        let graph = priced_within(plain, |op| reach.as_ref().is_none_or(|own| own[op.0 as usize]), machine, options)?;
+        let changed = |(id, op): (OpId, &Op)| match op.kind {
+            OpKind::Compute(work) | OpKind::Copy(work)
+                if op.kind != graph.ops[id].kind && plain.works[work].duration.is_none() =>
+            {
+                Some((id, work))
+            }
+            _ => None,
+        };
+        let priced = plain.ops.iter().take_while(|_| options.models.is_outside()).filter_map(changed).collect();
+        Ok(Self { graph, picked: workload.picked.clone(), facts: workload.facts.as_ref(), priced })
+    }
+
+    pub fn simulate(&self, start: Option<Start>, machine: &Machine, options: &Options) -> Result<Outcome, Error> {
+        let detail = options.detail_for(&self.graph).map_err(Error::input)?;
+        let settings = Settings {
+            detail: detail.map(|own| Detail { plain_works: self.priced.clone(), ..own }),
+            ..options.settings.clone()
+        };
+        let mut keeper = Keeper::new(options.observer(), self, machine, options)?;
+        simulate_from(start, &self.graph, &machine.description, &settings, &mut keeper)
+            .map_err(|failure| keeper.explain(failure))
+    }
+
+    pub fn report(&self, machine: &Machine, options: &Options, outcome: Outcome) -> Run {
+        report(&self.graph, self.picked.clone(), self.facts, &machine.description, options, outcome)
+    }
 }
 
 pub(crate) fn report(
@@ -215,8 +272,14 @@ pub(crate) fn report(
     let is_software_fitted = facts.is_some_and(|facts| facts.is_validated)
         && options.settings.compute != windtunnel_compute::Choice::Roofline
         && arithmetic.missing_rates(&machine.device).next().is_none();
-    warnings.extend(Warning::of_machine(machine).into_iter().chain(Warning::of_network(options.settings.network)));
+    warnings.extend(
+        Warning::of_machine(machine)
+            .into_iter()
+            .chain(Warning::of_network(options.settings.network).filter(|_| !options.detail.is_auto)),
+    );
     warnings.extend(setting_warnings(options, &outcome));
+    warnings.extend(options.detail_warnings(graph, machine, &outcome));
+    let sampled_hops = outcome.fidelity.as_ref().and_then(|own| own.study.as_ref()).map_or(0, |own| own.packet_hops);
     let (mut operations, collectives) = costliest(graph, &outcome);
     operations.retain(|own| facts.is_none() || own.source.as_deref() != Some(HOST_SOURCE));
     let (compute_s, exposed_communication_s) = (outcome.compute_s, outcome.exposed_communication_s);
@@ -246,11 +309,14 @@ pub(crate) fn report(
         warnings,
         stats: Stats {
             events: outcome.events,
-            packet_hops: outcome.packets.as_ref().map_or(0, |report| report.packet_hops),
+            packet_hops: outcome.packets.as_ref().map_or(sampled_hops, |report| report.packet_hops),
             device_classes: outcome.device_classes as u32,
             skipped_iterations: outcome.skipped_iterations,
         },
         placement: outcome.placement,
+        fidelity: outcome.fidelity.map(|own| Fidelity::of(&own, outcome.time, options)),
+        checkpoint_at_s: outcome.checkpoints.last().map(|own| own.seconds()),
+        resumed_at_s: None,
         packets: outcome.packets.map(|report| Packets::of(report, outcome.time, machine)),
         log: options.settings.log.then(|| crate::log::to_csv(graph, &outcome.log)),
     }
@@ -333,7 +399,7 @@ fn setting_warnings(options: &Options, outcome: &Outcome) -> Vec<Warning> {
     let preferences = &options.settings.preferences;
     let mut unused = preferences.unused(&calls);
     let is_unused = |protocol: &&str| {
-        *protocol != "simple" && outcome.methods.iter().all(|method| method.protocol != Some(protocol))
+        *protocol != "simple" && outcome.methods.iter().all(|method| method.protocol.as_deref() != Some(protocol))
     };
     unused.extend(
         preferences.protocol.map(|protocol| protocol.name()).filter(is_unused).map(|name| format!("protocol `{name}`")),
@@ -341,6 +407,12 @@ fn setting_warnings(options: &Options, outcome: &Outcome) -> Vec<Warning> {
     let mut warnings: Vec<_> =
         unused.iter().map(|what| Warning::new("ignored-setting", format!("No collective here uses {what}."))).collect();
     warnings.extend(options.ignored.iter().map(|message| Warning::new("ignored-setting", message)));
+    if options.settings.checkpoint_at.is_some() && outcome.checkpoints.is_empty() {
+        warnings.push(Warning::new(
+            "ignored-setting",
+            "The run never came to --checkpoint-at, so no checkpoint was written.",
+        ));
+    }
     warnings
 }
 
@@ -390,7 +462,7 @@ fn costliest(graph: &Graph, outcome: &Outcome) -> (Vec<OperationTime>, Vec<Colle
         let kind = &graph.ops[entry.0].kind;
         let method = outcome.method_of(kind, group_size(kind)).map(|method| Method {
             algorithm: method.algorithm.clone(),
-            protocol: method.protocol.map(String::from),
+            protocol: method.protocol.clone(),
             chunks: method.chunks,
         });
         let (exposed_s, bytes) = (entry.1.charged_s, kind.communicated_bytes().unwrap_or(0));

@@ -152,6 +152,7 @@ impl Runtime {
                 "an outside simulator drives at least one rank, and keeps its own log",
             )));
         }
+        options.refuse_detail_and_checkpoints("an outside simulator")?;
         let lowering = if level == Level::Messages { Lowering::Messages } else { Lowering::PairsAsMessages };
         let (mut options, graph) = (options.clone(), priced(&workload.graph, machine, options)?.into_owned());
         options.settings = Settings { lowering, network: Settings::default().network, ..options.settings };

@@ -61,6 +61,7 @@ pub fn traffic(
     machine: &Machine,
     options: &Options,
 ) -> Result<TrafficRun, Error> {
+    options.refuse_detail_and_checkpoints("bare traffic")?;
     let (name, machine, network) =
         (flows.as_ref().display().to_string(), &machine.description, options.settings.network);
     let file = read_text(flows.as_ref(), MAX_FILE_BYTES)

@@ -13,7 +13,7 @@ use windtunnel_graph::OpKind;
 
 use crate::compute::{MAX_TABLE_BYTES, names_of};
 use crate::machine::serialize_count;
-use crate::run::{LISTED, report, simulate};
+use crate::run::{LISTED, Subject, report};
 use crate::{Error, Machine, Options, Warning, Workload};
 
 /// A prediction beside a measurement. Operations are matched by name; each counts with its mean
@@ -90,12 +90,13 @@ pub fn validate(
         let sum = measured.entry(&entry.name).or_insert((&entry.category, 0.0, 0.0));
         (sum.1, sum.2) = (sum.1 + entry.total_s, sum.2 + entry.count);
     }
-    let (graph, outcome) = simulate(workload, machine, options)?;
+    let subject = Subject::of(workload, machine, options)?;
+    let (graph, outcome) = (&subject.graph, subject.simulate(None, machine, options)?);
     let (mut operations, mut categories) = (IndexMap::<&str, Comparison>::new(), IndexMap::<&str, Comparison>::new());
     let (mut matched, mut unmatched_s) = (Comparison::named("matched operations"), 0.0);
     for ((id, op), times) in graph.ops.iter().zip(outcome.ops.values()).filter(|(_, times)| times.runs > 0.0) {
         let by_size = op.kind.communicated_bytes().map(|bytes| collective_name(op.kind.name(), bytes));
-        let mut names = by_size.as_deref().into_iter().chain(names_of(&graph, id));
+        let mut names = by_size.as_deref().into_iter().chain(names_of(graph, id));
         let Some((&name, &(category, seconds, count))) = names.find_map(|name| measured.get_key_value(name)) else {
             unmatched_s += if matches!(op.kind, OpKind::Delay(_)) { 0.0 } else { times.busy_s };
             continue;
@@ -130,7 +131,7 @@ pub fn validate(
     operations.sort_by(|a, b| miss(b).total_cmp(&miss(a)));
     operations.truncate(LISTED);
     categories.sort_by(|a, b| b.measured_s.total_cmp(&a.measured_s));
-    let mut warnings = report(&graph, None, None, &machine.description, options, outcome).warnings;
+    let mut warnings = report(graph, None, None, &machine.description, options, outcome).warnings;
     let waiting = "The profile has one rank, so its collectives' times include waiting for the others.";
     if profile.includes_waiting {
         warnings.retain(|warning| warning.code != "one-rank");

@@ -143,6 +143,20 @@ impl Node {
         }
     }
 
+    /// A file that reads back as this tree, which must be a table.
+    pub fn to_toml(&self) -> String {
+        fn plain(node: &Node) -> toml::Value {
+            match &node.value {
+                Value::Scalar(text) => text.as_str().into(),
+                Value::List(items) => items.iter().map(plain).collect::<Vec<_>>().into(),
+                Value::Table(table) => {
+                    toml::Value::Table(table.iter().map(|(key, node)| (key.clone(), plain(node))).collect())
+                }
+            }
+        }
+        plain(self).as_table().map_or(String::new(), toml::Table::to_string)
+    }
+
     pub fn scalar(&self) -> Result<&str> {
         match &self.value {
             Value::Scalar(text) => Ok(text),

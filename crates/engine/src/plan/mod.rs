@@ -12,13 +12,13 @@ use quotient::Quotient;
 use rustc_hash::FxHashMap;
 use symmetry::{Partition, classes_of_program};
 use windtunnel_base::units::show_count;
-use windtunnel_base::{IdVec, Picos, Result};
+use windtunnel_base::{IdVec, Picos, Result, mix};
 use windtunnel_collective::{Carrier, Costs, EdgeId, Selector, Stage};
-use windtunnel_compute::Prices;
+use windtunnel_compute::{Choice, Prices};
 use windtunnel_graph::Graph;
 use windtunnel_machine::{Machine, Protocol};
 use windtunnel_network::PathId;
-use windtunnel_runtime::{Cast, PlanId, Wiring};
+use windtunnel_runtime::{Cast, Origins, PlanId, Wiring};
 
 use crate::ground::Atlas;
 use crate::{Job, Lowering, Settings};
@@ -68,15 +68,33 @@ pub struct RunPlan {
     pub lost_symmetry: Option<String>,
     /// Whether a state that comes again has the same future, so that loops may be skipped through.
     pub may_repeat: bool,
+    /// For a run that goes on from a checkpoint.
+    pub origins: Option<Origins>,
+    /// In a run of mixed fidelity, `prices` has each work twice: as detailed, and from this index on as fast.
+    pub first_fast_work: u32,
 }
 
 impl RunPlan {
     /// `has_neighbours` says that other jobs use the same links.
-    pub fn new(job: &Job, has_neighbours: bool, settings: &Settings, atlas: &mut Atlas) -> Result<Self> {
+    pub fn new(
+        job: &Job,
+        progress: Option<&windtunnel_checkpoint::Progress>,
+        has_neighbours: bool,
+        settings: &Settings,
+        atlas: &mut Atlas,
+    ) -> Result<Self> {
         let (graph, ground) = (job.graph, atlas.ground);
         let (cluster, machine, lowering) = (&*ground.cluster, ground.cluster.machine(), ground.lowering(settings)?);
         let (device_of_rank, placement) = job.placement.apply(graph, cluster, settings.seed)?;
-        let (wiring, prices) = (Wiring::new(graph)?, Prices::of(graph, &machine.device, settings.compute)?);
+        let (wiring, mut prices, mut first_fast_work) =
+            (Wiring::new(graph)?, Prices::of(graph, &machine.device, settings.compute)?, 0);
+        if settings.detail.as_ref().is_some_and(|detail| detail.auto.is_none()) {
+            let fast = std::mem::replace(&mut prices, Prices::of(graph, &machine.device, Choice::Auto)?);
+            first_fast_work = prices.kernels.len() as u32;
+            fast.kernels.values().for_each(|&cost| _ = prices.kernels.push(cost));
+            fast.copies.values().for_each(|&cost| _ = prices.copies.push(cost));
+        }
+        let origins = progress.map(|own| Origins::new(own, &wiring).ok_or_else(crate::misfit)).transpose()?;
         let mut lowerer = Lowerer {
             graph,
             wiring: &wiring,
@@ -90,7 +108,7 @@ impl RunPlan {
         let set_apart = ground.why_every_message().or(has_neighbours.then_some("other jobs share their links"));
         let partition = match settings.exhaustive || set_apart.is_some() || wiring.ranked_tag.is_some() {
             true => Partition::discrete(&wiring),
-            false => Partition::coarsest(&mut lowerer, &ground.faulty)?,
+            false => Partition::coarsest(&mut lowerer, &ground.faulty, origins.as_ref())?,
         };
         let rank_colours = (0..graph.devices).map(|rank| partition.rank(rank));
         let mut cast = Cast::new(
@@ -107,7 +125,30 @@ impl RunPlan {
         });
         let is_random = settings.network.has_packets || machine.faults.iter().any(|fault| fault.jitter > 0.0);
         let may_repeat = !(settings.exhaustive || has_neighbours || is_random);
-        Ok(Self { wiring, cast, prices, courses, device_of_rank, placement, lost_symmetry, may_repeat })
+        Ok(Self {
+            wiring,
+            cast,
+            prices,
+            courses,
+            device_of_rank,
+            placement,
+            lost_symmetry,
+            may_repeat,
+            origins,
+            first_fast_work,
+        })
+    }
+
+    /// Equal for two plans between which a run's exact state can pass.
+    pub fn fingerprint(&self) -> u64 {
+        let classes = self.cast.class_of_rank.iter().map(|class| u64::from(class.0));
+        let parties = self.cast.parties.values().flat_map(|party| [party.communicator.0, party.size].map(u64::from));
+        let courses = self.courses.values().flat_map(|course| {
+            let paths =
+                course.stages.iter().map(|stage| stage.1).chain(course.connections.values().map(|own| own.path).last());
+            paths.map(|path| u64::from(path.0)).chain([course.seconds.to_bits()])
+        });
+        classes.chain(parties).chain(courses).fold(self.may_repeat.into(), mix)
     }
 }
 

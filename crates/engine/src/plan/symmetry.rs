@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use windtunnel_base::{Id, Result, mix};
 use windtunnel_collective::{Carrier, RECEIVER_ACCESSES, tidy};
 use windtunnel_machine::{Cluster, FaultyLinks, Link, Route};
-use windtunnel_runtime::{Call, CommunicatorId, Wiring};
+use windtunnel_runtime::{Call, CommunicatorId, Origins, Wiring};
 
 use super::lower::{Lowered, Lowerer, WiredGraph};
 use super::refine::Structure;
@@ -186,7 +186,7 @@ impl Partition {
         }
     }
 
-    pub fn coarsest(lowerer: &mut Lowerer, faulty: &FaultyLinks) -> Result<Self> {
+    pub fn coarsest(lowerer: &mut Lowerer, faulty: &FaultyLinks, origins: Option<&Origins>) -> Result<Self> {
         let (wiring, cluster) = (lowerer.wiring, lowerer.cluster);
         let mut structure = membership(wiring);
         for (index, fault) in (0..).zip(&cluster.machine().faults) {
@@ -195,6 +195,9 @@ impl Partition {
             {
                 *own = mix(mix(*own, index), if fault.jitter > 0.0 { device.into() } else { 0 });
             }
+        }
+        for (own, &set) in structure.marks.iter_mut().zip(origins.iter().flat_map(|own| &own.ranks)) {
+            *own = mix(*own, set.into());
         }
         let link_vertices = vec![UNUSED; cluster.links()];
         let mut builder = Builder {
@@ -229,7 +232,8 @@ impl Partition {
                 lowerer.kept.extend(seen.insert(own).then_some((id, lowered)));
                 own
             };
-            builder.structure.marks[vertex as usize] = mark(Sort::Communicator, [own]);
+            builder.structure.marks[vertex as usize] =
+                mark(Sort::Communicator, [own, origins.map_or(0, |origins| origins.communicators[id].into())]);
         }
         let colours = builder.structure.refine();
         let mut sizes = vec![0; colours.iter().max().map_or(0, |&most| most as usize + 1)];

@@ -1,6 +1,8 @@
 //! Ideal machines and hand-written programs.
 
+mod checkpoints;
 mod collectives;
+mod detail;
 mod faults;
 mod packets;
 mod programs;
@@ -37,8 +39,12 @@ pub fn machine(fabrics: &[&str], library: &str) -> Machine {
 
 /// `;` separates lines.
 pub fn run(devices: u32, text: &str, machine: &Machine, settings: &Settings) -> Result<Outcome, Failure> {
+    simulate(&graph(devices, text), machine, settings, &mut ())
+}
+
+pub fn graph(devices: u32, text: &str) -> windtunnel_graph::Graph {
     let text = format!("windtunnel-graph devices={devices}\n{}", text.replace("; ", "\n"));
-    simulate(&parse("test", &text).unwrap_or_else(|error| panic!("{error}")), machine, settings, &mut ())
+    parse("test", &text).unwrap_or_else(|error| panic!("{error}"))
 }
 
 pub fn on(network: &'static Model) -> Settings {

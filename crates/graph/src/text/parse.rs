@@ -253,6 +253,7 @@ impl<'a> Parser<'a> {
         }
         op.allocates = statement.optional("allocates", parse_bytes)?.unwrap_or(0);
         op.frees = statement.optional("frees", parse_bytes)?.unwrap_or(0);
+        op.detail = statement.optional("detail", boolean)?.unwrap_or(false);
         op.caveat = statement.optional("warning", |name| look_up(&self.caveats, "earlier `warning`", name))?;
         let mut text = |key| statement.optional(key, |word| Ok(self.graph.add_text(&unquote(word)?)));
         let (name, file, line) = (text("source")?, text("file")?, statement.optional("line", small_count)?);

@@ -203,6 +203,7 @@ impl<'a> Printer<'a> {
         self.attribute("after", join(op.after.iter().map(dependency), ","));
         self.size("allocates", op.allocates);
         self.size("frees", op.frees);
+        self.attribute("detail", if op.detail { "true" } else { "" });
         self.attribute("warning", join(op.caveat.map(|caveat| format!("w{}", caveat.0)), ""));
         if let Some(source) = op.source.map(|source| graph.sources[source]) {
             self.text("source", graph.text(source.name));

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use windtunnel_base::keys::Resolved;
 use windtunnel_base::keys::section::*;
+use windtunnel_base::keys::tree::{Node, Source};
 use windtunnel_base::{Diagnostic, Result};
 
 pub use faults::read_faults;
@@ -22,8 +23,23 @@ pub const MAX_FABRICS: usize = 8;
 
 /// Loads the preset or file `name`, with `KEY=VALUE` settings laid over it.
 pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
-    let (mut tree, from_preset) = layers::stack(name, Path::new(""), 0)?;
+    let (tree, from_preset) = layers::stack(name, Path::new(""), 0)?;
+    build(name, tree, from_preset, settings)
+}
+
+/// Loads what [`Machine::stated`] held. A preset is never called ideal.
+pub fn reload(name: &str, stated: &str, is_ideal: bool, settings: &[String]) -> Result<Machine> {
+    build(
+        name,
+        Node::parse_file(Source { name: format!("{name}, as it was stored"), text: stated.into() })?,
+        !is_ideal,
+        settings,
+    )
+}
+
+fn build(name: &str, mut tree: Node, from_preset: bool, settings: &[String]) -> Result<Machine> {
     layers::apply_settings(&mut tree, settings)?;
+    let stated = tree.to_toml();
     let mut top = Section::new("", tree)?;
     top.expect(&["description", "uncalibrated", "device", "library", "fabric", "fault"]);
     top.check_unknown()?;
@@ -35,7 +51,8 @@ pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
     let fabrics = fabrics(&mut top)?;
     let ideal = if from_preset { Vec::new() } else { ideal_parts(&device, &fabrics) };
     let (name, faults, resolved) = (name.into(), Vec::new(), Resolved::Table(Vec::new()));
-    let mut machine = Machine { name, description, uncalibrated, ideal, device, library, fabrics, faults, resolved };
+    let mut machine =
+        Machine { name, description, uncalibrated, ideal, device, library, fabrics, faults, resolved, stated };
     read_faults(&mut top, &mut machine)?;
     Ok(Machine { resolved: top.finish()?, ..machine })
 }

@@ -1,5 +1,6 @@
 //! How fast a connection may send, by what comes back.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Picos;
 use windtunnel_machine::CongestionControl;
 
@@ -23,7 +24,7 @@ const DECREASE: f64 = 0.8;
 /// For each round trip below the target, as a share of the largest window.
 const FAST_INCREASE: f64 = 0.1;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Control {
     None,
     Dcqcn(Dcqcn),
@@ -46,7 +47,7 @@ impl Control {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Dcqcn {
     line_rate: f64,
     rate: f64,
@@ -107,7 +108,7 @@ impl Dcqcn {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Window {
     pub bytes: f64,
     largest: f64,

@@ -5,6 +5,7 @@
 
 mod congestion;
 mod foresight;
+mod handover;
 mod port;
 mod reduction;
 mod report;
@@ -19,12 +20,13 @@ use reduction::Reducers;
 use report::Totals;
 pub use report::{LinkReport, PacketReport};
 use routes::Routes;
+use serde::{Deserialize, Serialize};
 use transport::{Connection, Flow};
 use wheel::Wheel;
-use windtunnel_base::{Calendar, Id, IdVec, Picos, Slab, id_type, mix, unit_interval};
+use windtunnel_base::{Calendar, Id, IdVec, Picos, Slab, id_type, image, mix, unit_interval};
 use windtunnel_machine::{Cluster, Epoch, Link};
 
-use crate::{InFlight, LinkId, Message, MessageId, Network, PathId, Paths};
+use crate::{InFlight, LinkId, Message, MessageId, Network, PathId, Paths, Remainder};
 
 id_type! {
     /// A message, for as long as any of its packets exists.
@@ -36,7 +38,7 @@ const HOPS_AHEAD: u64 = 1 << 12;
 /// In place of a packet, a port or a node.
 const NONE: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 enum Kind {
     Data,
     /// The answer to a load, a store or an atomic.
@@ -48,7 +50,7 @@ enum Kind {
 }
 
 /// One line of the cache.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[repr(align(64))]
 pub struct Packet {
     sequence: u64,
@@ -75,7 +77,7 @@ pub struct Packet {
     is_marked: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 enum Event {
     /// At a node, where it needs its next link or has come home.
     Arrival(u32),
@@ -97,7 +99,7 @@ enum Event {
     Done(FlowId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 enum Fate {
     Arrived,
     /// It came out of order, and its `sequence` is now the one that the receiver wants.
@@ -110,9 +112,9 @@ pub struct PacketNetwork<'a> {
     paths: &'a Paths,
     /// The present one first.
     epochs: &'a [Epoch],
-    /// The time inside, which is behind the caller's by all that was `skipped`.
+    /// The time inside, which is `ahead` of the caller's by all warm-ups less all that was skipped.
     now: Picos,
-    skipped: Picos,
+    ahead: i128,
     events: Wheel<Event>,
     /// Events for which memory has been read ahead.
     foreseen: usize,
@@ -150,7 +152,7 @@ impl<'a> PacketNetwork<'a> {
             paths,
             epochs: &paths.epochs,
             now: Picos::ZERO,
-            skipped: Picos::ZERO,
+            ahead: 0,
             events: Wheel::new(designs.iter().map(|design| design.hop_time).max().unwrap_or_default()),
             foreseen: 0,
             starts: Calendar::default(),
@@ -164,7 +166,7 @@ impl<'a> PacketNetwork<'a> {
             flow_of_message: Vec::new(),
             undelivered: 0,
             delivered: Vec::new(),
-            connections: (0..paths.len()).map(|_| None).collect(),
+            connections: (0..paths.count()).map(|_| None).collect(),
             served_until: IdVec::filled(Picos::ZERO, paths.capacities().len()),
             reducers: Reducers::default(),
             draws: 0,
@@ -172,6 +174,48 @@ impl<'a> PacketNetwork<'a> {
         };
         network.apply_conditions();
         network
+    }
+
+    windtunnel_base::image_of_fields!(
+        now,
+        ahead,
+        events,
+        starts,
+        ports,
+        packets,
+        free_packets,
+        routes,
+        flows,
+        flow_of_message,
+        undelivered,
+        delivered,
+        connections,
+        served_until,
+        reducers,
+        draws,
+        totals
+    );
+
+    #[inline]
+    fn inside(&self, time: Picos) -> Picos {
+        Picos((i128::from(time.0) + self.ahead).clamp(0, u64::MAX.into()) as u64)
+    }
+
+    /// The end of time stays where it is.
+    #[inline]
+    fn outside(&self, time: Picos) -> Picos {
+        if time == Picos::MAX {
+            time
+        } else {
+            Picos((i128::from(time.0) - self.ahead).clamp(0, u64::MAX.into()) as u64)
+        }
+    }
+
+    #[inline]
+    fn run_until(&mut self, end: Picos) {
+        while let Some(now) = self.next_instant().filter(|&now| now <= end) {
+            self.run_instant(now);
+        }
     }
 
     fn cluster(&self) -> &'a Cluster {
@@ -222,7 +266,7 @@ impl<'a> PacketNetwork<'a> {
     }
 
     fn next_change(&self) -> Option<Picos> {
-        self.epochs.get(1).map(|epoch| Picos(epoch.at.0.saturating_sub(self.skipped.0)))
+        self.epochs.get(1).map(|epoch| self.inside(epoch.at))
     }
 
     fn apply_conditions(&mut self) {
@@ -280,35 +324,33 @@ impl<'a> PacketNetwork<'a> {
             Event::Free(port) => self.wake(port),
             Event::Credit { port, lane, bytes } => self.credit(port, lane, bytes),
             Event::Feedback(packet, fate) => self.hear(packet, fate),
-            Event::Done(flow) => self.finish(flow),
+            Event::Done(flow) => self.end_unwired(flow),
         }
     }
 }
 
 impl Network for PacketNetwork<'_> {
     fn send(&mut self, now: Picos, message: Message) {
-        self.accept(now - self.skipped, message);
+        self.accept(self.inside(now), message);
     }
 
     fn next_event(&mut self) -> Option<Picos> {
         // What is left of delivered messages is worked off when the next ones come.
         let next =
             if self.delivered.is_empty() { self.next_instant().filter(|_| self.undelivered > 0)? } else { self.now };
-        Some(next.max(self.totals.latest_send) + self.skipped)
+        Some(self.outside(next.max(self.totals.latest_send)))
     }
 
     fn advance(&mut self, to: Picos, delivered: &mut Vec<MessageId>) {
-        while let Some(now) = self.next_instant().filter(|&now| now + self.skipped <= to) {
-            self.run_instant(now);
-        }
+        self.run_until(self.inside(to));
         delivered.append(&mut self.delivered);
     }
 
     fn run_ahead(&mut self, limit: Picos) {
-        let enough = self.totals.packet_hops + HOPS_AHEAD;
+        let (limit, enough) = (self.inside(limit), self.totals.packet_hops + HOPS_AHEAD);
         for _ in 0..HOPS_AHEAD {
             let is_free = self.delivered.is_empty() && self.undelivered > 0 && self.totals.packet_hops < enough;
-            let Some(now) = self.next_instant().filter(|&now| is_free && now + self.skipped < limit) else { return };
+            let Some(now) = self.next_instant().filter(|&now| is_free && now < limit) else { return };
             self.run_instant(now);
         }
     }
@@ -319,7 +361,25 @@ impl Network for PacketNetwork<'_> {
     }
 
     fn skip(&mut self, time: Picos) {
-        self.skipped += time;
+        self.ahead -= i128::from(time.0);
+    }
+
+    fn remainders(&self, now: Picos) -> Vec<Remainder> {
+        self.list_remainders(self.inside(now))
+    }
+
+    fn take_over(&mut self, now: Picos, remainders: &[Remainder], warm_up: Option<Picos>) {
+        self.adopt(self.inside(now), remainders, warm_up);
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        image::put(&(self.paths.epochs.len() - self.epochs.len()), out);
+        self.save_image(out);
+    }
+
+    fn load(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.epochs = self.paths.epochs.get(image::take::<usize>(input)?..)?;
+        self.load_image(input)
     }
 
     fn report(&self) -> Option<PacketReport> {

@@ -1,5 +1,6 @@
 //! The state of one direction of a link.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Picos;
 use windtunnel_machine::{Cluster, Condition, CongestionControl, End, FlowControl, Link};
 
@@ -62,7 +63,7 @@ impl Design {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Lane {
     pub head: u32,
     pub tail: u32,
@@ -70,7 +71,7 @@ pub struct Lane {
     pub credits: i32,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Counts {
     pub busy: Picos,
     pub bytes: u64,
@@ -81,7 +82,7 @@ pub struct Counts {
 }
 
 /// What few runs need of a port.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Extras {
     /// Those after the first two.
     pub lanes: Vec<Lane>,
@@ -92,7 +93,7 @@ pub struct Extras {
 }
 
 /// Two lines of the cache, of which a credit needs the first.
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 #[repr(C, align(128))]
 pub struct Port {
     pub free_at: Picos,

@@ -4,6 +4,7 @@
 //! packets of a tree never hold a link's credits while they wait for each other.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Picos, mix};
 use windtunnel_machine::{End, SwitchTree};
 
@@ -13,7 +14,7 @@ use super::{Event, FlowId, Kind, NONE, PacketNetwork};
 type Switch = (usize, u32, u32);
 
 /// Units that work on the data of packets.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Reducers {
     /// When each has done all that it was given, and the trees that share its slots.
     switches: FxHashMap<Switch, (Picos, u32)>,
@@ -29,6 +30,7 @@ impl Reducers {
     }
 }
 
+#[derive(Deserialize, Serialize)]
 struct Node {
     parent: u32,
     /// The ports to and from the parent; none between a device and its own router.
@@ -39,6 +41,7 @@ struct Node {
 }
 
 /// The members are its first nodes.
+#[derive(Deserialize, Serialize)]
 pub struct Tree {
     nodes: Vec<Node>,
     /// The packets of a part that have reached a node on the way up, or under `NONE` their receivers.
@@ -122,7 +125,7 @@ impl<'a> PacketNetwork<'a> {
         plan
     }
 
-    fn set_tree(&mut self, id: FlowId, tree: Option<Tree>) {
+    pub(super) fn set_tree(&mut self, id: FlowId, tree: Option<Tree>) {
         let old = std::mem::replace(&mut self.flows[id].tree, tree.map(Box::new));
         old.iter()
             .flat_map(|tree| tree.switches())

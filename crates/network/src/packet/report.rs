@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Picos;
 use windtunnel_machine::Link;
 
@@ -10,7 +11,7 @@ use super::PacketNetwork;
 /// Times are counted in bins of this many leading bits, which is within 0.2%.
 const SIGNIFICANT_BITS: u32 = 10;
 
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Totals {
     pub packets: u64,
     pub packet_hops: u64,
@@ -48,6 +49,8 @@ pub struct LinkReport {
 pub struct PacketReport {
     pub packets: u64,
     pub packet_hops: u64,
+    /// For how long packets were simulated, if not for the whole run.
+    pub time: Option<Picos>,
     pub retransmissions: u64,
     pub out_of_order: u64,
     pub virtual_channels: usize,
@@ -80,6 +83,7 @@ impl PacketNetwork<'_> {
         PacketReport {
             packets,
             packet_hops,
+            time: None,
             retransmissions,
             out_of_order,
             virtual_channels: used.clone().map(|(_, port)| port.virtual_channels()).max().unwrap_or(0),

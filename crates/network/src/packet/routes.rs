@@ -1,5 +1,6 @@
 //! The way of a packet. A route is a list of steps: a given link, or a fabric that is crossed hop by hop.
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::mix;
 use windtunnel_machine::{Crossing, Routing};
 
@@ -10,7 +11,7 @@ pub const HOME: u32 = 0;
 /// Switches grade their queues coarsely: one that is shorter than this part of the buffer counts as empty. Assumed.
 const TOLERATED_QUEUE: u32 = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 enum Step {
     Link(u32),
     /// An index into `steered`.
@@ -18,6 +19,7 @@ enum Step {
     End,
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct Routes {
     /// Never changed, since packets in flight point into it.
     steps: Vec<Step>,

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Id, Picos, mix};
 use windtunnel_machine::{CongestionControl, Fabric, Routing};
 
@@ -21,6 +22,7 @@ const ATOMIC_BYTES: u64 = 8;
 const LARGEST_PACKET: u64 = 1 << 28;
 
 /// What the messages of one path have in common.
+#[derive(Deserialize, Serialize)]
 pub struct Connection {
     /// There and back, as of the epoch with so many left.
     routes: Option<[u32; 2]>,
@@ -31,7 +33,7 @@ pub struct Connection {
     flowlet: (u32, Picos),
 }
 
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 struct Recovery {
     /// Unordered: the packets to send again.
     lost: VecDeque<u64>,
@@ -41,7 +43,7 @@ struct Recovery {
     failures: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 enum Stage {
     /// For its software's latency, or for the message that it follows, or both.
     Waiting(u8),
@@ -50,6 +52,7 @@ enum Stage {
     Delivered,
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct Flow {
     pub message: Message,
     stage: Stage,
@@ -68,10 +71,10 @@ pub struct Flow {
     pub plain_route: Option<u32>,
     entropy: u32,
     not_before: Picos,
-    sent_at: Picos,
+    pub sent_at: Picos,
     is_following: bool,
     /// The message behind it, and whether that still waits to start.
-    follower: Option<(FlowId, bool)>,
+    pub follower: Option<(FlowId, bool)>,
     recovery: Option<Box<Recovery>>,
     pub tree: Option<Box<Tree>>,
 }
@@ -84,7 +87,20 @@ impl Flow {
 
     pub fn describe(&self) -> Option<InFlight> {
         let (id, path, progress) = (self.message.id, self.message.path, [self.sent_at.0, self.next + self.received]);
-        (self.stage != Stage::Delivered).then_some(InFlight { id, path, progress })
+        (!self.is_over()).then_some(InFlight { id, path, progress })
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.stage == Stage::Delivered
+    }
+
+    /// Its packets travel on, to no effect.
+    pub fn abandon(&mut self) {
+        (self.stage, self.follower, self.round) = (Stage::Delivered, None, self.round.wrapping_add(1));
+    }
+
+    pub fn share_left(&self) -> f64 {
+        if self.stage == Stage::Received { 0.0 } else { 1.0 - self.received as f64 / self.packets.max(1) as f64 }
     }
 
     /// Reads what each of its packets will.
@@ -102,7 +118,7 @@ impl Flow {
     }
 
     fn has_sent_all(&self) -> bool {
-        self.highest[0] == self.packets && self.staged == 0
+        self.highest[0] >= self.packets && self.staged == 0
     }
 
     fn take_sequence(&mut self) -> Option<u64> {
@@ -198,6 +214,7 @@ impl<'a> PacketNetwork<'a> {
             return;
         } else if self.paths.trip(path).is_none() {
             let [_, end] = self.reserve(id, bytes, f64::INFINITY);
+            self.flows[id].packets_alive += 1;
             return self.events.push(end, Event::Done(id));
         }
         let (trip, fabric) = self.trip(id);
@@ -231,7 +248,7 @@ impl<'a> PacketNetwork<'a> {
             && fabric.packet.congestion_control == CongestionControl::Uncontrolled
             && fabric.routing() != Routing::Flowlet
             && !fabric.packet.is_ordered
-            && self.paths.loads(path).is_empty()
+            && self.paths.unwired_loads(path).next().is_none()
             && self.flows[id].message.max_rate == f64::INFINITY;
         self.flows[id].plain_route = self.connection(path).routes.filter(|_| is_plain).map(|routes| routes[0]);
         self.pump(id);
@@ -250,7 +267,7 @@ impl<'a> PacketNetwork<'a> {
             [start, *until]
         };
         let own = book(&mut flow.not_before, bytes / rate.min(flow.message.max_rate));
-        self.paths.loads(flow.message.path).iter().fold(own, |latest, &(link, weight)| {
+        self.paths.unwired_loads(flow.message.path).fold(own, |latest, &(link, weight)| {
             let [start, end] = book(&mut self.served_until[link], bytes * weight / self.paths.capacities()[link]);
             [latest[0].max(start), latest[1].max(end)]
         })
@@ -344,7 +361,7 @@ impl<'a> PacketNetwork<'a> {
         let fate = if flow.plain_route.is_some() { self.take_unordered(packet.flow) } else { self.take(id) };
         let flow = &mut self.flows[packet.flow];
         flow.recovery.iter_mut().filter(|_| flow.received > before).for_each(|recovery| recovery.failures = 0);
-        if flow.received == flow.packets && flow.is_sending() {
+        if flow.received >= flow.packets && flow.is_sending() {
             self.finish(packet.flow);
         }
         match fate {
@@ -458,6 +475,11 @@ impl<'a> PacketNetwork<'a> {
         self.end_packet(id);
     }
 
+    pub(super) fn end_unwired(&mut self, id: FlowId) {
+        self.flows[id].packets_alive -= 1;
+        if self.flows[id].is_sending() { self.finish(id) } else { self.forget_if_over(id) }
+    }
+
     /// Delivers the message, and those behind it that have overtaken it.
     pub(super) fn finish(&mut self, mut id: FlowId) {
         self.flows[id].stage = Stage::Received;
@@ -482,7 +504,7 @@ impl<'a> PacketNetwork<'a> {
 
     #[inline]
     pub(super) fn forget_if_over(&mut self, id: FlowId) {
-        if self.flows[id].packets_alive == 0 && self.flows[id].stage == Stage::Delivered {
+        if self.flows[id].packets_alive == 0 && self.flows[id].is_over() {
             self.flows.remove(id);
         }
     }

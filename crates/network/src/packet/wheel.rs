@@ -4,11 +4,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use windtunnel_base::Picos;
 
 const SLOTS: u64 = 1 << 12;
 const WORDS: usize = SLOTS as usize / 64;
 
+#[derive(Deserialize, Serialize)]
 pub struct Wheel<T> {
     /// A slot is 2^shift picoseconds long.
     shift: u32,
@@ -18,11 +20,12 @@ pub struct Wheel<T> {
     first: usize,
     /// The following slots, each with its earliest time, and a bit for each that has entries.
     slots: Vec<(Picos, Vec<(Picos, T)>)>,
-    filled: [u64; WORDS],
+    filled: Vec<u64>,
     /// The earliest time in the slots and beyond.
     next: Picos,
     beyond: BTreeMap<(Picos, u64), T>,
     pushed_beyond: u64,
+    #[serde(skip, default = "Vec::new")]
     spare: Vec<Vec<(Picos, T)>>,
 }
 
@@ -35,7 +38,7 @@ impl<T: Copy> Wheel<T> {
             current: Vec::new(),
             first: 0,
             slots: vec![(Picos::MAX, Vec::new()); SLOTS as usize],
-            filled: [0; WORDS],
+            filled: vec![0; WORDS],
             next: Picos::MAX,
             beyond: BTreeMap::new(),
             pushed_beyond: 0,

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::flags::{MachineFlags, ModelFlags, NetworkFlags, Shape, SimulationFlags, WorkloadFlags, devices, shape};
+use crate::flags::{
+    DetailFlags, ForkFlags, MachineFlags, ModelFlags, NetworkFlags, Shape, SimulationFlags, WorkloadFlags, devices,
+    shape,
+};
 use clap::{Args, Parser, Subcommand};
 use windtunnel_base::units::{parse_bytes, parse_count};
 
@@ -46,11 +49,30 @@ Examples:
         /// Write when each operation of each device was ready, started and finished, as CSV. Not with an outside simulator
         #[arg(long, value_name = "FILE")]
         log: Option<PathBuf>,
-        /// Operations and collectives to list in the summary, up to 100
-        #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..=100))]
-        top: u8,
+        #[command(flatten)]
+        output: ResultFlags,
         #[command(flatten)]
         models: ModelFlags,
+        #[command(flatten)]
+        detail: DetailFlags,
+    },
+    /// Finish a run from its checkpoint, as it was or with changes from there on
+    #[command(after_help = "\
+Examples:
+  windtunnel resume run.checkpoint
+  windtunnel resume run.checkpoint --network packet
+  windtunnel resume run.checkpoint --set fault.hot.device=5 --set fault.hot.speed=0.7")]
+    Resume {
+        /// What `run --checkpoint` wrote
+        #[arg(value_name = "CHECKPOINT")]
+        saved: PathBuf,
+        /// Change a key of the machine, or add a fault. Repeatable
+        #[arg(long, value_name = "KEY=VALUE", help_heading = "Changes")]
+        set: Vec<String>,
+        #[command(flatten)]
+        changes: ForkFlags,
+        #[command(flatten)]
+        output: ResultFlags,
     },
     /// Set a prediction beside a measured profile, by operation and by category
     #[command(after_help = "\
@@ -213,18 +235,32 @@ Examples:
 }
 
 impl Command {
-    pub fn output(&self) -> Option<&PathBuf> {
+    /// Those that must be no input. A run may keep its checkpoints in the file that it resumes from.
+    pub fn outputs(&self) -> Vec<&PathBuf> {
         match self {
-            Self::Run { log: path, .. }
+            Self::Run { log, output, detail, .. } => {
+                [log, &output.save_regions, &detail.checkpoint].into_iter().flatten().collect()
+            }
+            Self::Resume { output: ResultFlags { save_regions: path, .. }, .. }
             | Self::Traffic { plot: path, .. }
             | Self::Machines { svg: path, .. }
-            | Self::Collective(CollectiveFlags { plot: path, .. }) => path.as_ref(),
+            | Self::Collective(CollectiveFlags { plot: path, .. }) => path.iter().collect(),
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
-                Some(output)
+                vec![output]
             }
-            Self::Validate { .. } | Self::Inspect { .. } | Self::Scenario { .. } | Self::Capture { .. } => None,
+            Self::Validate { .. } | Self::Inspect { .. } | Self::Scenario { .. } | Self::Capture { .. } => Vec::new(),
         }
     }
+}
+
+#[derive(Args)]
+pub struct ResultFlags {
+    /// Operations and collectives to list in the summary, up to 100
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..=100))]
+    pub top: u8,
+    /// Write the regions that ran in detail, for --detail to read
+    #[arg(long, value_name = "FILE", requires = "detail", help_heading = "Mixed fidelity")]
+    pub save_regions: Option<PathBuf>,
 }
 
 #[derive(Args)]

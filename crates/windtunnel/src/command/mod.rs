@@ -18,9 +18,9 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::flags::{RunFlags, load_machine, split_settings};
-use crate::{Error, ErrorKind, Machine, Measurements, Options, TrafficPattern, Workload};
+use crate::{Checkpoint, Error, ErrorKind, Machine, Measurements, Options, Run, TrafficPattern, Workload};
 use adapter::Adapter;
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Command, ResultFlags};
 use clap::Parser;
 use serde::Serialize;
 use serde_json::json;
@@ -43,6 +43,7 @@ impl From<Error> for Failure {
         let status = match error.kind() {
             ErrorKind::Outside => 1,
             ErrorKind::Stuck => 3,
+            ErrorKind::Cancelled => progress::INTERRUPTED,
             _ => 2,
         };
         Self { status, message: error.to_string() }
@@ -85,24 +86,38 @@ fn wrote(as_json: bool, output: &Path, warnings: &[crate::Warning]) -> String {
     })
 }
 
+fn present(run: &Run, flags: &ResultFlags, as_json: bool) -> Result<String, Failure> {
+    flags.save_regions.iter().zip(&run.fidelity).try_for_each(|(path, own)| write_file(path, &own.to_file()))?;
+    Ok(render(as_json, run, |run| summary::run(run, flags.top.into())))
+}
+
 fn execute(
     Arguments { command, json }: Arguments,
     words: &[OsString],
     progress: &progress::Display,
 ) -> Result<String, Failure> {
-    command.output().map_or(Ok(()), |path| check_output(path, words))?;
+    command.outputs().into_iter().try_for_each(|path| check_output(path, words))?;
     Ok(match command {
-        Command::Run { workload, machine, log, top, models } => {
+        Command::Run { workload, machine, log, output, models, detail } => {
             let result = match Adapter::named(&models.simulation.network.network) {
                 Some(_) if log.is_some() => return Err(Failure::input("--log needs one of Windtunnel's own networks")),
                 Some(adapter) => adapter.run(words)?,
                 None => {
                     let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
-                    crate::run(&workload, &machine, &progress.attach(options.log(log.is_some())))?
+                    crate::run(&workload, &machine, &progress.attach(detail.apply(options.log(log.is_some()))?))?
                 }
             };
             log.iter().zip(&result.log).try_for_each(|(path, lines)| write_file(path, lines))?;
-            render(json, &result, |result| summary::run(result, top.into()))
+            present(&result, &output, json)?
+        }
+        Command::Resume { saved, set, changes, output } => {
+            let checkpoint = Checkpoint::load(saved)?;
+            let options = progress.attach(changes.apply(checkpoint.options()?)?);
+            present(
+                &crate::resume(&checkpoint, &Vec::from_iter(set.iter().map(String::as_str)), &options)?,
+                &output,
+                json,
+            )?
         }
         Command::Validate { workload, against, machine, models } => {
             let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
@@ -207,6 +222,6 @@ pub fn main(words: &[OsString]) -> u8 {
 
 fn report(Failure { status, message }: Failure) -> u8 {
     // With standard error closed there is nobody left to tell.
-    let _ = writeln!(std::io::stderr(), "error: {message}");
+    let _ = writeln!(std::io::stderr(), "{}{message}", if status == progress::INTERRUPTED { "" } else { "error: " });
     status
 }

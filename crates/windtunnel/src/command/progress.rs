@@ -1,6 +1,7 @@
-//! A progress bar for runs that last, and a clean end on Ctrl-C.
+//! A progress bar for runs that last, and a clean end on Ctrl-C or SIGTERM.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::Options;
@@ -12,7 +13,11 @@ use windtunnel_base::units::show_seconds;
 const PATIENCE: Duration = Duration::from_millis(500);
 const STEPS: u64 = 10_000;
 /// The shell's status for a command that Ctrl-C ended.
-const INTERRUPTED: i32 = 130;
+pub const INTERRUPTED: u8 = 130;
+
+/// Whether a run is under way that will keep a checkpoint, and whether it has been asked to.
+static SAVES: AtomicBool = AtomicBool::new(false);
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Display {
     bar: ProgressBar,
@@ -27,12 +32,17 @@ impl Display {
         let shown = bar.clone();
         // Files are replaced in one step, so it is safe to leave at any moment. Without the handler, Ctrl-C still works.
         let _ = ctrlc::set_handler(move || {
+            if SAVES.load(Ordering::Relaxed) && !IS_INTERRUPTED.swap(true, Ordering::Relaxed) {
+                return shown.suspend(|| {
+                    _ = writeln!(std::io::stderr(), "writing a checkpoint; interrupt again to leave without")
+                });
+            }
             let reached = Some(shown.message())
                 .filter(|message| !message.is_empty())
                 .map_or(String::new(), |message| format!(" with {message}"));
             shown.finish_and_clear();
             let _ = writeln!(std::io::stderr(), "interrupted{reached}");
-            std::process::exit(INTERRUPTED);
+            std::process::exit(INTERRUPTED.into());
         });
         Self { bar, started: Instant::now() }
     }
@@ -44,6 +54,7 @@ impl Display {
     /// For run `index` of `count`, which share the bar.
     pub fn attach_to_part(&self, options: Options, index: usize, count: usize) -> Options {
         self.show(index as f64 / count as f64);
+        SAVES.store(options.saving.path.is_some(), Ordering::Relaxed);
         let display = Self { bar: self.bar.clone(), started: self.started };
         options.on_progress(move |progress| {
             if let Some(notice) = progress.notice {
@@ -55,7 +66,8 @@ impl Display {
                 display.bar.set_message(format!("{} simulated", show_seconds(progress.time_s)));
             }
             display.show((index as f64 + progress.share) / count as f64);
-            true
+            // A notice comes before there is anything to keep.
+            progress.notice.is_some() || !IS_INTERRUPTED.load(Ordering::Relaxed)
         })
     }
 

@@ -1,8 +1,8 @@
 //! Results as short text.
 
 use crate::{
-    Calibration, CollectiveRun, Comparison, FabricSurvey, Inspection, Machine, Method, OperationTime, Run, Validation,
-    Warning,
+    Calibration, CollectiveRun, Comparison, FabricSurvey, Fidelity, Inspection, Machine, Method, OperationTime, Run,
+    Validation, Warning,
 };
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
@@ -67,6 +67,22 @@ fn origin(operation: &OperationTime, width: usize) -> String {
     shorten(operation.source.as_ref().unwrap_or(&operation.name), width - place.chars().count()) + &place
 }
 
+fn fidelity_rows(own: &Fidelity) -> Vec<Vec<String>> {
+    let mut rows = vec![row![
+        "In detail",
+        percent(own.detailed_share, 1.0),
+        format!("of the time, in {}", show_count(own.stretches, "stretch"))
+    ]];
+    if let (Some(error), Some(learned), Some(calls), Some(clusters)) =
+        (own.estimated_error, own.learned_share, own.calls, own.clusters)
+    {
+        let groups = format!("of the bytes; {} in {}", show_count(calls, "call"), show_count(clusters, "cluster"));
+        rows.push(row!["  timed from that", percent(learned, 1.0), groups]);
+        rows.push(row!["  estimated error", percent(error, 1.0), "against packets throughout"]);
+    }
+    rows
+}
+
 pub fn run(run: &Run, top: usize) -> String {
     let placement = if run.placement == "in order" { String::new() } else { format!(", placement: {}", run.placement) };
     let devices = show_count(run.devices.into(), "device");
@@ -86,7 +102,16 @@ pub fn run(run: &Run, top: usize) -> String {
     let fit = if run.fits { "" } else { ": does not fit" };
     rows.push(row!["FLOP utilisation", percent(run.flop_utilization, 1.0), format!("{rate} on each device")]);
     rows.push(row!["Peak memory", show_si(run.peak_memory_bytes as f64, "B"), format!("of {capacity}{fit}")]);
+    rows.extend(run.fidelity.iter().flat_map(fidelity_rows));
+    let moments = [("Resumed at", run.resumed_at_s), ("Checkpoint at", run.checkpoint_at_s)];
+    rows.extend(moments.into_iter().filter_map(|(name, seconds)| Some(row![name, show_seconds(seconds?)])));
     out += &table("", "lrl", &rows);
+    if let Some(sampled) =
+        run.fidelity.as_ref().and_then(|own| own.regions.strip_prefix(&["auto".into()])).filter(|own| !own.is_empty())
+    {
+        let rows: Vec<_> = sampled.iter().take(top).map(|region| row![region]).collect();
+        out += &format!("\nSampled as packets\n{}{}", table("  ", "l", &rows), and_more(sampled.len(), top));
+    }
     let operations = run.operations.iter().take(top).map(|operation| {
         row![
             show_seconds(operation.time_s),

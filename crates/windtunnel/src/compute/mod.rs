@@ -50,6 +50,16 @@ pub(crate) fn set_duration(graph: &mut Graph, op: OpId, duration: Picos) {
 
 /// The graph with the durations that the table gives, and for other kernels of no known duration those of the program.
 pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options) -> Result<Cow<'a, Graph>, Error> {
+    priced_within(graph, |_| true, machine, options)
+}
+
+/// The program is asked only about the operations that `is_wanted` picks.
+pub(crate) fn priced_within<'a>(
+    graph: &'a Graph,
+    is_wanted: impl Fn(OpId) -> bool,
+    machine: &Machine,
+    options: &Options,
+) -> Result<Cow<'a, Graph>, Error> {
     let models = &options.models;
     if models.program.is_none() && (models.cache.is_some() || models.timeout.is_some()) {
         return Err(Error::input(Diagnostic::new("a cache or a timeout needs a compute program")));
@@ -87,7 +97,7 @@ pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options)
             rows.iter().for_each(|&row| is_used[row] = true);
             let seconds = rows.iter().map(|&row| table[row].0 / table[row].1).sum();
             settle(&mut priced, id, seconds);
-        } else if matches!(op.kind, OpKind::Compute(_)) && graph.works[work].duration.is_none() {
+        } else if matches!(op.kind, OpKind::Compute(_)) && graph.works[work].duration.is_none() && is_wanted(id) {
             // Opaque kernels of equal bytes may still differ.
             unpriced.entry((work, op.caveat)).or_default().push(id);
         }

@@ -55,6 +55,7 @@ pub struct JobRun {
 
 /// Runs the jobs of a scenario file side by side, and each alone.
 pub fn scenario(path: impl AsRef<Path>, machine: &Machine, options: &Options) -> Result<ScenarioRun, Error> {
+    options.refuse_detail_and_checkpoints("a scenario")?;
     let (path, mut troubled) = (path.as_ref(), machine.description.clone());
     let entries = file::read(path, &mut troubled).map_err(Error::input)?;
     let load = |entry: &file::Entry| {

@@ -43,8 +43,7 @@ fn ns3_agrees_where_messages_are_long() {
 fn ns3_agrees_with_our_packets_on_an_incast_and_a_permutation() {
     let desk = Desk::new();
     let tree = "--machine bench/three-tiers.toml --set fabric.net.routing=ecmp --placement random --algorithm direct";
-    let like_ns3 =
-        "--set fabric.net.packet.switching=store-and-forward --set fabric.net.packet.buffer=1GB";
+    let like_ns3 = "--set fabric.net.packet.switching=store-and-forward --set fabric.net.packet.buffer=1GB";
     copy_folder(&repository().join("bench"), &desk.path("bench"));
     for operation in ["gather bytes=12.8MB", "collective-permute bytes=1MB pairs=next"] {
         desk.write("step", format!("windtunnel-graph devices=128\npairs next shift=1\nprogram p {{ {operation} }}"));

@@ -3,10 +3,12 @@
 mod adapters;
 mod calibrate;
 mod chakra;
+mod checkpoints;
 mod chip;
 mod commands;
 mod compute;
 mod convert;
+mod detail;
 mod faults;
 mod goal;
 mod manual;

@@ -1,17 +1,25 @@
 //! One workload during a run: its runtime, its devices, and its messages on a network that others may share.
 
+mod saving;
+mod skipping;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use windtunnel_base::{Id, Picos, Slab, id_type};
 use windtunnel_collective::{Costs, EdgeId};
-use windtunnel_graph::{ExpectedRuns, Graph};
+use windtunnel_graph::{ExpectedRuns, Graph, WorkId};
 use windtunnel_machine::Machine;
-use windtunnel_network::{Message, MessageId, Network, PathId};
-use windtunnel_runtime::{Action, Call, Lap, MeetingId, PlanId, Runtime, TransferId};
+use windtunnel_network::{Message, MessageId, Network};
+use windtunnel_runtime::{Action, Call, Lap, MeetingId, PlanId, Runtime, TransferId, Watchlist};
 
+use crate::detail::{Regions, Tap};
 use crate::devices::Devices;
 use crate::ledger::{Account, Ledger};
 use crate::log::Recorder;
 use crate::plan::RunPlan;
-use crate::steady::{Moment, Steady};
+use crate::steady::Steady;
 use crate::{Failure, Job, Outcome, Settings};
 
 id_type! {
@@ -19,7 +27,7 @@ id_type! {
     PassageId
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 struct Passage {
     meeting: MeetingId,
     plan: PlanId,
@@ -55,7 +63,7 @@ pub struct Shared<'a> {
     pub network: Box<dyn Network + 'a>,
     /// They take the network's message ids in turn.
     pub jobs: u32,
-    /// When faults will begin or end, the latest first.
+    /// When faults or windows of detail will begin or end, the latest first.
     pub changes: Vec<Picos>,
 }
 
@@ -80,6 +88,22 @@ pub struct Running<'a> {
     events: u64,
     expected_steps: Option<f64>,
     skipped_iterations: u64,
+    /// Those that are yet to be looked at, and the jump that one has led to.
+    laps: VecDeque<Lap>,
+    jump: Option<skipping::Jump>,
+    detail: Option<&'a Regions>,
+    regions: Visits,
+    pub tap: Option<Tap<'a>>,
+    past: saving::Past,
+}
+
+/// The stays in regions of interest.
+#[derive(Default, Deserialize, Serialize)]
+struct Visits {
+    count: u64,
+    time: Picos,
+    since: Option<Picos>,
+    is_in_window: bool,
 }
 
 impl<'a> Running<'a> {
@@ -104,7 +128,53 @@ impl<'a> Running<'a> {
             events: 0,
             expected_steps: None,
             skipped_iterations: 0,
+            laps: VecDeque::new(),
+            jump: None,
+            detail: None,
+            regions: Visits::default(),
+            tap: None,
+            past: saving::Past::default(),
         }
+    }
+
+    pub fn watch(&mut self, detail: Option<&'a Regions>, tap: Option<Tap<'a>>) {
+        let counts_runs = tap.is_some() || detail.is_some_and(|own| own.list.needs_counts());
+        (self.runtime.watch.detail, self.runtime.watch.counts_runs) = (detail.map(|own| &own.list), counts_runs);
+        (self.detail, self.tap) = (detail, tap);
+        self.steady.take_if(|_| counts_runs);
+    }
+
+    pub fn set_alarm(&mut self, alarm: Option<&'a Watchlist>) {
+        (self.runtime.watch.alarm, self.runtime.watch.has_rung) = (alarm, false);
+    }
+
+    pub fn has_rung(&self) -> bool {
+        self.runtime.watch.has_rung
+    }
+
+    /// For how long, and how often, the run has been in detail.
+    pub fn visits(&self) -> (Picos, u64) {
+        (
+            self.regions.since.map_or(self.regions.time, |since| self.regions.time + (self.latest.max(since) - since)),
+            self.regions.count,
+        )
+    }
+
+    fn choose_fidelity(&mut self, shared: &mut Shared) {
+        let Some(detail) = self.detail else { return };
+        self.regions.is_in_window = detail.windows.iter().any(|window| window.contains(&shared.now));
+        let is_detailed = self.regions.is_in_window || self.runtime.is_in_region();
+        match self.regions.since {
+            Some(since) if !is_detailed => {
+                (self.regions.time, self.regions.since) = (self.regions.time + (shared.now - since), None)
+            }
+            None if is_detailed => {
+                (self.regions.count, self.regions.since) = (self.regions.count + 1, Some(shared.now))
+            }
+            _ => return,
+        }
+        self.steady.iter_mut().for_each(Steady::forget);
+        shared.network.set_detail(shared.now, is_detailed);
     }
 
     pub fn meet_faults(&mut self, now: Picos) {
@@ -121,11 +191,14 @@ impl<'a> Running<'a> {
         self.has_started = true;
         let mut actions = std::mem::take(&mut self.actions);
         self.runtime.take_actions(&mut actions)?;
+        if !self.past.scales.is_empty() {
+            self.past.scales.retain(|&meeting, _| self.runtime.is_reopened(meeting));
+        }
+        self.choose_fidelity(shared);
         actions.iter().for_each(|&action| self.start(action, shared));
         self.actions = actions;
         self.devices.dispatch(shared.now, &mut self.ledger);
-        let laps: Vec<_> = self.runtime.take_laps().into_iter().collect();
-        laps.into_iter().for_each(|lap| self.skip_if_steady(lap, shared));
+        self.laps.extend(self.runtime.take_laps());
         Ok(())
     }
 
@@ -164,10 +237,9 @@ impl<'a> Running<'a> {
 
     pub fn finish(self) -> Result<Outcome, Failure> {
         self.runtime.check_finished()?;
-        let outcome =
-            Outcome::new(self.graph, self.machine, self.plan, &self.ledger, self.latest - self.start, self.events);
+        let outcome = self.outcome(&self.ledger, self.latest - self.start);
         let log = self.recorder.map(Recorder::finish).transpose()?.unwrap_or_default();
-        Ok(Outcome { skipped_iterations: self.skipped_iterations, log, ..outcome })
+        Ok(Outcome { log, ..outcome })
     }
 
     #[inline]
@@ -178,10 +250,20 @@ impl<'a> Running<'a> {
                 self.send_stage(passage, shared);
             }
             Action::Transfer { id, plan, edge, follows, opens } => {
-                let named = |transfer| self.id_of(Carried::Transfer(transfer), shared);
-                let (id, follows) = (named(id), follows.map(named));
-                let (path, bytes, latency) = self.price_transfer(plan, edge, opens);
-                shared.network.send(shared.now, Message { id, path, bytes, latency, max_rate: f64::INFINITY, follows });
+                let mut message = self.transfer_message(id, plan, edge, follows, opens, shared);
+                if self.tap.is_some() {
+                    self.pass_tap(&mut message, self.runtime.origin(id).0, plan, Some(edge), shared.now);
+                }
+                shared.network.send(shared.now, message);
+            }
+            Action::Local { task, class, op, order } if self.plan.first_fast_work > 0 => {
+                let is_detailed = self.regions.is_in_window || self.runtime.is_marked(task);
+                let plain = self.detail.and_then(|own| own.plain_works.get(&op));
+                let priced = |work: WorkId| {
+                    if is_detailed { work } else { WorkId(plain.unwrap_or(&work).0 + self.plan.first_fast_work) }
+                };
+                self.devices.accept(shared.now, task, class, op, order, priced);
+                self.recorder.iter_mut().for_each(|recorder| recorder.hear(shared.now, action));
             }
             _ => {
                 self.devices.hear(shared.now, action, self.plan, &mut self.ledger);
@@ -195,34 +277,74 @@ impl<'a> Running<'a> {
         MessageId(carried.message().0 * shared.jobs + self.number)
     }
 
+    fn pass_tap(&mut self, message: &mut Message, meeting: MeetingId, plan: PlanId, edge: Option<EdgeId>, now: Picos) {
+        let have_all_arrived = self.runtime.have_all_arrived(meeting);
+        // What is left of a call from before a checkpoint is like no other.
+        let sender = self.runtime.sender(meeting, edge).filter(|_| !self.runtime.is_reopened(meeting));
+        self.tap
+            .iter_mut()
+            .zip(sender)
+            .for_each(|(tap, phase)| tap.send(now, (phase, plan), have_all_arrived, message));
+    }
+
     fn send_stage(&mut self, id: PassageId, shared: &mut Shared) {
-        let Passage { plan, stage, turn, .. } = self.passages[id];
+        let (Passage { meeting, plan, .. }, mut message) = (self.passages[id], self.stage_message(id, shared));
+        if self.tap.is_some() {
+            self.pass_tap(&mut message, meeting, plan, None, shared.now);
+        }
+        shared.network.send(shared.now, message);
+    }
+
+    fn stage_message(&self, id: PassageId, shared: &Shared) -> Message {
+        let Passage { meeting, plan, stage, turn } = self.passages[id];
         let course = &self.plan.courses[plan];
         let (details, path) = course.stages[stage as usize];
         let startup = if (stage, turn) == (0, 0) { course.startup } else { Picos::ZERO };
         let (id, latency) = (self.id_of(Carried::Passage(id), shared), startup + details.wait_of_turn(turn));
         let message = Message { id, path, bytes: details.bytes, latency, max_rate: details.max_rate, follows: None };
-        shared.network.send(shared.now, message);
+        let scaled = |scale: f64| Message {
+            bytes: message.bytes * scale,
+            latency: Picos::from_seconds(latency.seconds() * scale),
+            ..message
+        };
+        self.past.scale_of(|| meeting).map_or(message, scaled)
     }
 
-    /// Its path, bytes and latency.
     #[inline]
-    fn price_transfer(&self, plan: PlanId, edge: EdgeId, opens: bool) -> (PathId, f64, Picos) {
+    fn transfer_message(
+        &self,
+        id: TransferId,
+        plan: PlanId,
+        edge: EdgeId,
+        follows: Option<TransferId>,
+        opens: bool,
+        shared: &Shared,
+    ) -> Message {
         let course = &self.plan.courses[plan];
         let connection = course.connections[edge];
         let costs = Costs::plain(self.machine, connection.protocol);
         let mut bytes = connection.share * self.plan.cast.plans[plan].call.bytes as f64;
+        bytes *= self.past.scale_of(|| self.runtime.origin(id).0).unwrap_or(1.0);
         let mut latency = if opens { course.startup } else { Picos::ZERO };
         if let Some(level) = connection.level {
             latency += costs.latency(level, connection.latency, bytes, connection.fan_out);
             bytes *= costs.padding(level, bytes);
         }
-        (connection.path, bytes, latency)
+        let named = |transfer| self.id_of(Carried::Transfer(transfer), shared);
+        Message {
+            id: named(id),
+            path: connection.path,
+            bytes,
+            latency,
+            max_rate: f64::INFINITY,
+            follows: follows.map(named),
+        }
     }
 
     #[inline]
     pub fn deliver(&mut self, message: MessageId, shared: &mut Shared) {
         self.count(shared.now, 1);
+        self.tap.iter_mut().for_each(|tap| tap.deliver(shared.now, message));
         let id = match Carried::by(message) {
             Carried::Transfer(transfer) => return self.runtime.finish_transfer(transfer),
             Carried::Passage(id) => id,
@@ -240,64 +362,10 @@ impl<'a> Running<'a> {
         }
     }
 
-    /// Of a job that has the network to itself.
-    fn moment(&mut self, shared: &mut Shared) -> Moment {
-        self.devices.settle(shared.now, &mut self.ledger);
-        let mut snapshot = self.runtime.snapshot();
-        self.devices.describe(shared.now, &mut snapshot);
-        let describe = |message: windtunnel_network::InFlight| match Carried::by(message.id) {
-            Carried::Transfer(transfer) => {
-                [0, self.runtime.connection(&snapshot, transfer), message.progress[0], message.progress[1]]
-            }
-            Carried::Passage(id) => {
-                let Passage { meeting, stage, turn, .. } = self.passages[id];
-                [
-                    1 + snapshot.meeting(meeting),
-                    u64::from(stage) << 32 | u64::from(turn),
-                    message.progress[0],
-                    message.progress[1],
-                ]
-            }
-        };
-        let mut messages: Vec<_> = shared.network.in_flight(shared.now).into_iter().map(describe).collect();
-        messages.sort_unstable();
-        snapshot.words.extend(messages.into_iter().flatten());
-        Moment { at: shared.now, snapshot, mark: self.ledger.mark() }
-    }
-
-    /// If the whole state has been seen before at this loop, jumps over as many periods as fit.
-    fn skip_if_steady(&mut self, lap: Lap, shared: &mut Shared) {
-        let Some(mut steady) = self.steady.take() else { return };
-        if steady.wants(lap, self.runtime.state_size(), self.events) {
-            if self.ledger.trim() {
-                steady.forget();
-            }
-            let moment = self.moment(shared);
-            // It stops short of the next change of the faults.
-            let room = shared.changes.last().map(|&change| (change - shared.now).0 - 1);
-            let skip = steady.matches(lap, &moment).find_map(|earlier| {
-                let most = room.and_then(|room| room.checked_div((shared.now - earlier.at).0)).unwrap_or(u64::MAX);
-                Some((earlier, self.runtime.skip_repeats(&earlier.snapshot, most)?))
-            });
-            if let Some((earlier, (repeats, iterations))) = skip {
-                let time = (shared.now - earlier.at).times(repeats);
-                self.ledger.repeat_since(earlier.mark, repeats);
-                self.devices.skip(time);
-                shared.network.skip(time);
-                shared.now += time;
-                self.latest += time;
-                self.skipped_iterations = self.skipped_iterations.saturating_add(iterations);
-            } else {
-                steady.remember(lap, moment);
-            }
-        }
-        self.steady = Some(steady);
-    }
-
     /// About how many steps the whole run has, for the progress bar.
     fn expected_steps(&self) -> f64 {
         let cast = &self.plan.cast;
-        let mut steps_of_call = rustc_hash::FxHashMap::default();
+        let mut steps_of_call = FxHashMap::default();
         for (plan, course) in cast.plans.values().zip(self.plan.courses.values()) {
             let steps: f64 = match plan.script.map(|script| &cast.scripts[script].graph) {
                 Some(graph) => graph.edges.values().map(|edge| f64::from(graph.nodes[edge.from].firings)).sum(),

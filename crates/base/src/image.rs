@@ -1,0 +1,32 @@
+//! The exact state of a run as bytes. Only the same revision of the engine reads them back.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Raise it whenever a struct in an image, or the meaning of one, changes. Older checkpoints then resume from their stored form.
+pub const REVISION: u32 = 1;
+
+pub fn put(value: &impl Serialize, out: &mut Vec<u8>) {
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("state has known lengths");
+}
+
+pub fn take<T: DeserializeOwned>(input: &mut &[u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(input).ok()?;
+    *input = rest;
+    Some(value)
+}
+
+/// Declares `save_image` and `load_image` for the named fields. After a failed load the value must be thrown away.
+#[macro_export]
+macro_rules! image_of_fields {
+    ($($field:ident),+ $(,)?) => {
+        pub fn save_image(&self, out: &mut Vec<u8>) {
+            $($crate::image::put(&self.$field, out);)+
+        }
+
+        pub fn load_image(&mut self, input: &mut &[u8]) -> Option<()> {
+            $(self.$field = $crate::image::take(input)?;)+
+            Some(())
+        }
+    };
+}

@@ -1,0 +1,53 @@
+//! A line with the version, then gzip, whose checksum covers the rest: the stored form as CBOR, and the engine's image.
+
+use std::io::{Read, Write};
+
+use windtunnel_base::{Diagnostic, Result, image};
+
+use crate::Stored;
+
+const MAGIC: &str = "windtunnel-checkpoint ";
+const VERSION: u64 = 1;
+/// After decompression.
+const MAX_BYTES: u64 = 4 << 30;
+
+pub fn encode(stored: &Stored, image: &[u8]) -> Result<Vec<u8>> {
+    let mut plain = Vec::new();
+    ciborium::into_writer(stored, &mut plain).expect("memory takes any write");
+    if (plain.len() + image.len()) as u64 + 4 > MAX_BYTES {
+        return Err(Diagnostic::new(format!("a checkpoint holds at most {MAX_BYTES} bytes")));
+    }
+    let mut out =
+        flate2::write::GzEncoder::new(format!("{MAGIC}{VERSION}\n").into_bytes(), flate2::Compression::fast());
+    let written =
+        [&plain[..], &image::REVISION.to_le_bytes(), image].into_iter().try_for_each(|part| out.write_all(part));
+    Ok(written.and_then(|()| out.finish()).expect("memory takes any write"))
+}
+
+/// The image is `None` if another revision of the engine made it.
+pub fn decode(content: &[u8]) -> Result<(Stored, Option<Vec<u8>>)> {
+    let damaged =
+        |why: &dyn std::fmt::Display| Diagnostic::new(format!("this checkpoint is damaged or cut short ({why})"));
+    let Some(rest) = content.strip_prefix(MAGIC.as_bytes()) else {
+        return Err(Diagnostic::new("it is no checkpoint").with_help("`windtunnel run --checkpoint FILE` writes one"));
+    };
+    let (version, packed) = rest.split_at(rest.iter().take(20).take_while(|byte| byte.is_ascii_digit()).count());
+    let (Ok(version), Some(packed)) = (String::from_utf8_lossy(version).parse::<u64>(), packed.strip_prefix(b"\n"))
+    else {
+        return Err(damaged(&"its first line has changed, as when it is copied as text"));
+    };
+    if version != VERSION {
+        let error = Diagnostic::new(format!("this Windtunnel reads checkpoints of version {VERSION}, not {version}"));
+        return Err(error.with_help("use the release that wrote it, or a later one"));
+    }
+    let (mut source, mut plain) = (flate2::bufread::GzDecoder::new(packed), Vec::new());
+    source.by_ref().take(MAX_BYTES + 1).read_to_end(&mut plain).map_err(|error| damaged(&error))?;
+    if plain.len() as u64 > MAX_BYTES {
+        return Err(Diagnostic::new(format!("a checkpoint holds at most {MAX_BYTES} bytes")));
+    } else if !source.into_inner().is_empty() {
+        return Err(damaged(&"something follows its end"));
+    }
+    let mut rest = &plain[..];
+    let stored = ciborium::from_reader(&mut rest).map_err(|error| damaged(&error))?;
+    Ok((stored, rest.strip_prefix(&image::REVISION.to_le_bytes()).map(Vec::from)))
+}
