@@ -13,14 +13,16 @@ const PULL: f64 = 0.5;
 /// The first stays however many samples there are, the second is the least spread that is believed of samples, and the third is
 /// for a cluster that has only those of its kind.
 const BIAS: (f64, f64) = (0.002, 0.03);
-const SPREAD: (f64, f64) = (0.005, 0.04);
-const BORROWED: (f64, f64) = (0.03, 0.3);
+const SPREAD: (f64, f64) = (0.01, 0.04);
+const BORROWED: (f64, f64) = (0.06, 0.3);
 /// In place of `BIAS` for groups that contend with each other: fluids fall into step where packets do not.
 const DRIFT: (f64, f64) = (0.005, 0.2);
 /// Samples that run together are alike, so n of them count as n to this power.
 const INDEPENDENCE: f64 = 0.7;
 /// For a kind with no sample, unless another differs from its fluid by more.
 const UNSAMPLED: f64 = 0.25;
+/// Calls that contend slow each other, so a full correction of each would overshoot.
+const DAMPING: f64 = 0.7;
 const FACTORS: (f64, f64) = (0.1, 1000.0);
 
 /// The seconds that calls took as packets.
@@ -129,7 +131,10 @@ impl Belief {
             .iter()
             .filter_map(|own| Some((own, samples.get(own.0)?)))
             .for_each(|((&index, &fluid), &packets)| kinds[profile.kind(index)].add(packets, fluid));
-        self.corrections.iter_mut().zip(&kinds).for_each(|(own, sums)| *own *= sums.ratio().clamp(0.5, 2.0));
+        self.corrections
+            .iter_mut()
+            .zip(&kinds)
+            .for_each(|(own, sums)| *own *= sums.ratio().clamp(0.5, 2.0).powf(DAMPING));
         let (missed, all) = kinds
             .iter()
             .fold((0.0, 1e-12), |sum, own| (sum.0 + (own.seconds[0] - own.seconds[1]).abs(), sum.1 + own.seconds[0]));

@@ -10,6 +10,8 @@ use super::profile::Profile;
 /// A window has one in so many of a group's calls of a cluster, up to a number that averages out chance.
 const ONE_IN: usize = 48;
 const MOST_CALLS: usize = 12;
+/// A window is at most so many times as long as the calls that it is for.
+const SPARSEST: usize = 8;
 /// The places that are tried for a window.
 const CANDIDATES: usize = 64;
 
@@ -37,7 +39,10 @@ pub fn choose(
     let mut left = demand.share * stakes.iter().sum::<f64>();
     for index in order {
         let (cluster, had) = (&profile.clusters[index], belief.samples_of_clusters[index]);
-        let count = (cluster.members.len() / cluster.groups / ONE_IN).clamp(1, MOST_CALLS).max(had / cluster.groups);
+        // Contention shifts calls against each other, which shows only in the next ones.
+        let least = 1 + usize::from(cluster.is_contended);
+        let count =
+            (cluster.members.len() / cluster.groups / ONE_IN).clamp(least, MOST_CALLS).max(had / cluster.groups);
         let is_served = gained[index] >= count || has_gained[cluster.kind] && !belief.is_kind_sampled[cluster.kind];
         if left <= 0.0 || is_served {
             left -= stakes[index];
@@ -48,7 +53,7 @@ pub fn choose(
         let window = |place: usize| {
             let first = &calls[free[place]];
             let is_near = |own: &&super::profile::Call| {
-                (own.time.end - first.time.first_send).seconds() <= (4 * count) as f64 * first.span()
+                (own.time.end - first.time.first_send).seconds() <= (SPARSEST * count) as f64 * first.span()
             };
             let of_group = free[place..]
                 .iter()

@@ -31,7 +31,8 @@ pub struct Cluster {
     pub kind: usize,
     pub groups: usize,
     pub members: Vec<usize>,
-    /// Whether it meets other groups of its kind.
+    /// Whether it meets any traffic, and whether other groups of its kind.
+    pub is_contended: bool,
     pub meets_its_like: bool,
 }
 
@@ -66,12 +67,13 @@ impl Profile {
         let contexts = contexts(&calls, &links, |call| kind_of_op[&call.key.0.0].0);
         for (index, (context, call)) in contexts.into_iter().zip(&mut calls).enumerate() {
             let (kind, groups) = kind_of_op[&call.key.0.0];
-            let meets_its_like = groups > 1 && context.contains(&kind);
+            let (is_contended, meets_its_like) = (!context.is_empty(), groups > 1 && context.contains(&kind));
             call.cluster = *known.entry((kind, context)).or_insert(clusters.len());
             clusters.extend((call.cluster == clusters.len()).then(|| Cluster {
                 kind,
                 groups,
                 members: Vec::new(),
+                is_contended,
                 meets_its_like,
             }));
             clusters[call.cluster].members.push(index);

@@ -1,5 +1,6 @@
 //! `--detail auto`: profile as fluids, run some windows again as packets, stretch the fluids to match, and sample more until the error is small.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use windtunnel_base::{Diagnostic, Picos};
@@ -15,8 +16,9 @@ use crate::{Failure, Observer, Outcome};
 
 const MOST_ROUNDS: usize = 4;
 /// Runs of the windows that fit the factors, which end once the calls are within this share of their samples.
-const MOST_FITS: usize = 4;
+const MOST_FITS: usize = 6;
 const FIT: f64 = 0.002;
+const LEAST_STRENGTH: f64 = 0.3;
 /// What a call that compute hides still counts for.
 const LEAST_EXPOSURE: f64 = 0.05;
 /// Standard deviations that nine in ten runs stay within.
@@ -31,6 +33,16 @@ struct Window {
     /// Where packets start, and the state of the profile just before that.
     from: Picos,
     image: Option<Vec<u8>>,
+    /// As packets.
+    delay: f64,
+}
+
+/// What came of running a window again.
+struct Rerun<'a> {
+    seconds: Samples,
+    /// How much longer than in the profile the groups took from their first call to their last, in sum.
+    delay: f64,
+    simulation: Simulation<'a>,
 }
 
 struct Study<'a> {
@@ -126,9 +138,9 @@ pub fn study(stage: &Stage, auto: Auto, given: &Regions, observer: &mut dyn Obse
         }
         belief = Belief::new(&study.profile, &study.samples);
     }
-    let factors = study.fit(&mut belief)?;
+    let (factors, missed) = study.fit(&mut belief)?;
     let outcome = run_fluids(stage, Some(&factors), study.observer)?.0;
-    let fidelity = study.fidelity(&belief, outcome.time.seconds() / fluid.time.seconds().max(1e-12));
+    let fidelity = study.fidelity(&belief, missed, outcome.time.seconds() / fluid.time.seconds().max(1e-12));
     Ok(Outcome { events: study.events + outcome.events, fidelity: Some(fidelity), ..outcome })
 }
 
@@ -163,10 +175,10 @@ impl Study<'_> {
             let from = Picos(span.start.0.saturating_sub(self.lead.0)).max(start);
             let image = (from > start).then(|| base.image_before(from, self.observer)).transpose()?;
             let (window, regions) = (
-                Window { span, from, image },
+                Window { span, from, image, delay: 0.0 },
                 Regions { windows: Vec::from_iter(Some(from..Picos::MAX)), ..Regions::default() },
             );
-            let (seconds, simulation) = self.rerun(&window, &regions, &none)?;
+            let Rerun { seconds, delay, simulation } = self.rerun(&window, &regions, &none)?;
             let report = simulation.packets().unwrap_or_default();
             self.has_marks |= report.links.iter().any(|link| {
                 link.marks > 0
@@ -174,19 +186,14 @@ impl Study<'_> {
             });
             self.packet_hops += report.packet_hops;
             self.samples.extend(seconds);
-            self.windows.push(window);
+            self.windows.push(Window { delay, ..window });
         }
         self.events += base.jobs[0].events();
         Ok(())
     }
 
-    /// Runs from the start of a window until the calls that lay within it have finished, and returns their seconds.
-    fn rerun<'b>(
-        &mut self,
-        window: &Window,
-        regions: &'b Regions,
-        factors: &'b Factors,
-    ) -> Result<(Samples, Simulation<'b>), Failure>
+    /// Runs from the start of a window until the calls that lay within it have finished.
+    fn rerun<'b>(&mut self, window: &Window, regions: &'b Regions, factors: &'b Factors) -> Result<Rerun<'b>, Failure>
     where
         Self: 'b,
     {
@@ -201,29 +208,53 @@ impl Study<'_> {
         simulation.run(self.observer)?;
         self.events += simulation.jobs[0].events();
         let heard = simulation.jobs[0].tap.take().expect("it was given one").calls;
-        let seconds = within().filter_map(|(index, call)| {
-            Some((index, heard.get(&call.key).filter(|own| own.messages == call.time.messages)?.seconds()))
-        });
-        Ok((seconds.collect(), simulation))
+        let (mut seconds, mut spans) = (Samples::new(), BTreeMap::new());
+        for (index, call) in within() {
+            let Some(own) = heard.get(&call.key).filter(|own| own.messages == call.time.messages) else { continue };
+            seconds.insert(index, own.seconds());
+            let both = spans.entry(call.key.1).or_insert([own, &call.time].map(|own| own.first_send..own.end));
+            both.iter_mut().zip([own, &call.time]).for_each(|(span, own)| span.end = span.end.max(own.end));
+        }
+        let delay = spans
+            .into_values()
+            .map(|both| both.map(|own| (own.end - own.start).seconds()))
+            .map(|[own, before]| own - before)
+            .sum();
+        Ok(Rerun { seconds, delay, simulation })
     }
 
-    fn fit(&mut self, belief: &mut Belief) -> Result<Factors, Failure> {
-        let (windows, nowhere) = (std::mem::take(&mut self.windows), Regions::default());
+    /// The factors that came nearest to the samples, and by what share they missed.
+    fn fit(&mut self, belief: &mut Belief) -> Result<(Factors, f64), Failure> {
+        let (windows, nowhere, mut best) =
+            (std::mem::take(&mut self.windows), Regions::default(), (Factors::default(), f64::INFINITY));
         for _ in 0..MOST_FITS {
             let (factors, mut stretched) = (belief.factors(&self.profile), Samples::new());
-            windows
-                .iter()
-                .try_for_each(|window| self.rerun(window, &nowhere, &factors).map(|own| stretched.extend(own.0)))?;
-            if belief.correct(&self.profile, &self.samples, &stretched) <= FIT {
+            windows.iter().try_for_each(|window| {
+                self.rerun(window, &nowhere, &factors).map(|own| stretched.extend(own.seconds))
+            })?;
+            let missed = belief.correct(&self.profile, &self.samples, &stretched);
+            best = if missed < best.1 { (factors, missed) } else { best };
+            if missed <= FIT {
                 break;
             }
         }
+        // Calls that each take as long as packets do may still add up to more, since packets spare some members.
+        let delays = windows
+            .iter()
+            .map(|window| self.rerun(window, &nowhere, &best.0).map(|own| own.delay))
+            .sum::<Result<f64, _>>()?;
+        let wanted: f64 = windows.iter().map(|window| window.delay).sum();
+        if delays > 0.0 && wanted < delays {
+            best.0
+                .values_mut()
+                .for_each(|factor| *factor = 1.0 + (*factor - 1.0) * (wanted / delays).max(LEAST_STRENGTH));
+        }
         self.windows = windows;
-        Ok(belief.factors(&self.profile))
+        Ok(best)
     }
 
     /// `slowdown` is that of the result against the profile.
-    fn fidelity(&self, belief: &Belief, slowdown: f64) -> Fidelity {
+    fn fidelity(&self, belief: &Belief, missed: f64, slowdown: f64) -> Fidelity {
         let bytes = |own: &super::profile::Cluster| {
             own.members.iter().map(|&index| self.profile.calls[index].time.bytes).sum::<f64>()
         };
@@ -240,7 +271,7 @@ impl Study<'_> {
                 .iter()
                 .map(|own| format!("time:{}..{}", micros(own.span.start), micros(own.span.end)))
                 .collect(),
-            error: self.error(belief).0 + unsettled * self.weights.iter().sum::<f64>(),
+            error: self.error(belief).0 + (missed + unsettled) * self.weights.iter().sum::<f64>(),
             learned_share: if all > 0.0 { learned / all } else { 1.0 },
             calls: self.profile.calls.len(),
             clusters: self.profile.clusters.len(),

@@ -66,8 +66,9 @@ fn a_warm_up_fills_the_queues_off_the_record() {
 
 #[test]
 fn auto_learns_what_fluids_miss_from_a_few_samples() {
-    let text = "groups rows size=4; program p { loop trips=64 { compute time=1ms; all-to-all bytes=1MB stream=async
-        all-reduce bytes=400kB groups=rows; compute time=2ms } }";
+    let text =
+        "groups rows size=4; program p { loop trips=64 { compute time=1ms; swap: all-to-all bytes=1MB stream=async
+        all-reduce bytes=400kB groups=rows; compute time=2ms after=swap } }";
     let tree = machine(&[&format!("topology = 'fat-tree'; radix = 4; routing = 'ecmp'; {TIGHT}")], "");
     let [full, fluid, sampled] = [on(&PACKET), within(&["time:9s.."], None), within(&[], Some(AUTO))]
         .map(|own| run(16, text, &tree, &own).unwrap());

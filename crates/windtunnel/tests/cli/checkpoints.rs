@@ -88,18 +88,16 @@ fn version_1_opens_with_its_image_and_without() {
 fn damage_is_named() {
     let desk = saved_halfway("--network packet");
     let whole = std::fs::read(desk.path("saved")).unwrap();
-    // The bytes before are the version, and gzip's header, which holds nothing.
-    for place in 34..whole.len() {
+    let read = |content: &[u8]| windtunnel_checkpoint::decode(content).map(|own| format!("{own:?}"));
+    let meant = read(&whole).unwrap();
+    for place in 0..whole.len() {
         let mut flipped = whole.clone();
         flipped[place] ^= 1;
-        for content in [&flipped[..], &whole[..place]] {
-            assert!(
-                windtunnel_checkpoint::decode(content).is_err_and(|error| error.to_string().contains("damaged"))
-                    || place + 9 == whole.len(),
-                "{place}"
-            );
-        }
+        // A few bits, such as those of gzip's date, say nothing.
+        assert!(read(&flipped).ok().is_none_or(|own| own == meant) && read(&whole[..place]).is_err(), "{place}");
     }
+    desk.write("short", &whole[..whole.len() - 1]);
+    desk.fails("resume short", 2, &["short", "damaged or cut short"]);
     desk.write("newer", [b"windtunnel-checkpoint 2", &whole[23..]].concat());
     desk.fails("resume newer", 2, &["newer", "version 1, not 2"]);
     desk.fails("resume steps", 2, &["no checkpoint"]);
