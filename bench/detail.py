@@ -32,7 +32,9 @@ EXPERTS = "experts = 32\nexperts_per_token = 2"
 STEPS = {
     "FSDP": MODEL.format(layers=32, model="", batch=64, framework="fsdp", parallel="data = 32\nzero = 3"),
     "tensor, data": MODEL.format(layers=32, model="", batch=16, framework="nemo", parallel="tensor = 8\ndata = 4"),
-    "pipeline": MODEL.format(layers=48, model="", batch=16, framework="nemo", parallel="tensor = 4\npipeline = 4\ndata = 2"),
+    "pipeline": MODEL.format(
+        layers=48, model="", batch=16, framework="nemo", parallel="tensor = 4\npipeline = 4\ndata = 2"
+    ),
     "experts": MODEL.format(layers=32, model=EXPERTS, batch=128, framework="nemo", parallel="data = 32\nexpert = 32"),
 }
 LONG_STEPS = {
@@ -66,18 +68,41 @@ def sampling(folder: Path, seed: int, steps: list[str]) -> None:
         true, slow, _ = run(keys.split(), "--network", "packet")
         fluid = run([key for key in keys.split() if not key.startswith("packet.")], "--lowering", "messages")[0]
         found, fast, estimate = run(keys.split(), "--detail", "auto")
-        row(name, fabric, f"{fluid / true - 1:+.1%}", f"{found / true - 1:+.2%}", f"{estimate:.2%}", f"{slow / fast:.0f}x")
+        row(
+            name,
+            fabric,
+            f"{fluid / true - 1:+.1%}",
+            f"{found / true - 1:+.2%}",
+            f"{estimate:.2%}",
+            f"{slow / fast:.0f}x",
+        )
 
 
 def restoring(folder: Path) -> None:
     header("Network", "Whole run", "From iteration 95 of 100", "Saved", "File")
     graph, saved = folder / "steps.wtg", folder / "saved"
-    layer = "compute matmul=bf16:4096x4096x4096\nall-reduce bytes=SIZE groups=rows\nall-gather bytes=SIZE groups=columns"
-    for network, devices, trips, size in (("analytic", 4096, 32, "8MB"), ("flow", 4096, 32, "8MB"), ("packet", 128, 1, "4MB")):
+    layer = (
+        "compute matmul=bf16:4096x4096x4096\nall-reduce bytes=SIZE groups=rows\nall-gather bytes=SIZE groups=columns"
+    )
+    for network, devices, trips, size in (
+        ("analytic", 4096, 32, "8MB"),
+        ("flow", 4096, 32, "8MB"),
+        ("packet", 128, 1, "4MB"),
+    ):
         groups = f"groups rows size=8\ngroups columns size={devices // 8} stride=8"
         body = f"steps: loop trips=100 {{\nloop trips={trips} {{\n{layer.replace('SIZE', size)}\n}}\n}}"
         graph.write_text(f"windtunnel-graph devices={devices}\n{groups}\nprogram p {{\n{body}\n}}")
-        command = [WINDTUNNEL, "run", graph, "--machine", THREE_TIERS, "--set=fabric.net.radix=32", "--network", network, "--exhaustive"]
+        command = [
+            WINDTUNNEL,
+            "run",
+            graph,
+            "--machine",
+            THREE_TIERS,
+            "--set=fabric.net.radix=32",
+            "--network",
+            network,
+            "--exhaustive",
+        ]
         whole = timed(command, 1).seconds
         timed([*command, "--checkpoint", saved, "--checkpoint-at", "loop:steps@95"], 1)
         rest, size = timed([WINDTUNNEL, "resume", saved]).seconds, f"{saved.stat().st_size / 1e3:.0f} kB"

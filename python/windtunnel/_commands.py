@@ -184,7 +184,9 @@ def scenario(
     path: Path, machine: Machine | Path, *, set: Changes | None = None, **options: Unpack[Options]
 ) -> ScenarioRun:
     """Runs the jobs and faults of a scenario file on one machine, and each job alone."""
-    return ScenarioRun._of(_native.scenario(path, as_machine(machine, set)._inner, settings(options, _refuse_functions)))
+    return ScenarioRun._of(
+        _native.scenario(path, as_machine(machine, set)._inner, settings(options, _refuse_functions))
+    )
 
 
 def calibrate(

@@ -150,7 +150,9 @@ pub fn alone(link: Link) -> (u32, f64) {
 }
 
 /// The loads of one byte, their latency, and the outermost fabric.
-fn lay(cluster: &Cluster, ends: &Ends) -> Result<(Vec<(Link, f64)>, Picos, usize)> {
+type Way = (Vec<(Link, f64)>, Picos, usize);
+
+fn lay(cluster: &Cluster, ends: &Ends) -> Result<Way> {
     match ends {
         &Ends::Pair([from, to], _) => {
             let mut route = Route::default();

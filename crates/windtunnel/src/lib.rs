@@ -47,6 +47,7 @@ mod placement;
 mod run;
 mod runtime;
 mod scenario;
+mod subject;
 mod traffic;
 mod validation;
 mod warning;

@@ -1,20 +1,17 @@
 //! Runs a workload on a machine, and says where the time went.
 
-use std::borrow::Cow;
-
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use windtunnel_base::units::show_si;
 use windtunnel_compute::peak_rate;
-use windtunnel_engine::{Detail, OpTimes, Outcome, Settings, Start, simulate_from};
-use windtunnel_graph::{CaveatId, Graph, NumberType, Op, OpId, OpKind, WorkId};
+use windtunnel_engine::{OpTimes, Outcome};
+use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
 use windtunnel_machine::Device;
 use windtunnel_models::{Facts, HOST_SOURCE, Purpose};
 
-use crate::checkpoint::Keeper;
-use crate::compute::priced_within;
 use crate::inspection::peak_of_all_devices;
 use crate::machine::serialize_count;
+use crate::subject::Subject;
 use crate::{Error, Fidelity, Machine, Model, Options, Packets, Throughput, Warning, Workload};
 
 /// The most operations, and collectives, that a result lists.
@@ -201,53 +198,6 @@ pub(crate) fn add_token_times(
         own.time_per_token_s = (*output_length > 1).then(|| (run.time_s - first_s) / f64::from(output_length - 1));
     }
     Ok(())
-}
-
-/// A workload as it runs.
-pub(crate) struct Subject<'a> {
-    /// With any kernel times from outside.
-    pub graph: Cow<'a, Graph>,
-    pub picked: Option<String>,
-    pub facts: Option<&'a Facts>,
-    /// The operations that got such a time, each with its work without it.
-    pub priced: Vec<(OpId, WorkId)>,
-}
-
-impl<'a> Subject<'a> {
-    pub fn of(workload: &'a Workload, machine: &Machine, options: &Options) -> Result<Self, Error> {
-        let (plain, detail) = (&workload.graph, options.detail_for(&workload.graph).map_err(Error::input)?);
-        let reach = detail
-            .filter(|_| options.models.is_outside())
-            .map(|own| own.reach(plain))
-            .transpose()
-            .map_err(Error::input)?;
-        let graph = priced_within(plain, |op| reach.as_ref().is_none_or(|own| own[op.0 as usize]), machine, options)?;
-        let changed = |(id, op): (OpId, &Op)| match op.kind {
-            OpKind::Compute(work) | OpKind::Copy(work)
-                if op.kind != graph.ops[id].kind && plain.works[work].duration.is_none() =>
-            {
-                Some((id, work))
-            }
-            _ => None,
-        };
-        let priced = plain.ops.iter().take_while(|_| options.models.is_outside()).filter_map(changed).collect();
-        Ok(Self { graph, picked: workload.picked.clone(), facts: workload.facts.as_ref(), priced })
-    }
-
-    pub fn simulate(&self, start: Option<Start>, machine: &Machine, options: &Options) -> Result<Outcome, Error> {
-        let detail = options.detail_for(&self.graph).map_err(Error::input)?;
-        let settings = Settings {
-            detail: detail.map(|own| Detail { plain_works: self.priced.clone(), ..own }),
-            ..options.settings.clone()
-        };
-        let mut keeper = Keeper::new(options.observer(), self, machine, options)?;
-        simulate_from(start, &self.graph, &machine.description, &settings, &mut keeper)
-            .map_err(|failure| keeper.explain(failure))
-    }
-
-    pub fn report(&self, machine: &Machine, options: &Options, outcome: Outcome) -> Run {
-        report(&self.graph, self.picked.clone(), self.facts, &machine.description, options, outcome)
-    }
 }
 
 pub(crate) fn report(

@@ -13,7 +13,8 @@ use windtunnel_graph::OpKind;
 
 use crate::compute::{MAX_TABLE_BYTES, names_of};
 use crate::machine::serialize_count;
-use crate::run::{LISTED, Subject, report};
+use crate::run::{LISTED, report};
+use crate::subject::Subject;
 use crate::{Error, Machine, Options, Warning, Workload};
 
 /// A prediction beside a measurement. Operations are matched by name; each counts with its mean

@@ -15,7 +15,7 @@ use windtunnel_graph::{OpId, WorkId};
 
 #[derive(Clone, Debug, Default)]
 pub struct Detail {
-    /// With `auto`, they are the samples, and none is added.
+    /// With `auto`, they are the windows to sample, and none is added.
     pub regions: Vec<Region>,
     /// Whether the operations that the graph marks are regions too.
     pub has_marks: bool,

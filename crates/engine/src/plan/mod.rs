@@ -144,8 +144,11 @@ impl RunPlan {
         let classes = self.cast.class_of_rank.iter().map(|class| u64::from(class.0));
         let parties = self.cast.parties.values().flat_map(|party| [party.communicator.0, party.size].map(u64::from));
         let courses = self.courses.values().flat_map(|course| {
-            let paths =
-                course.stages.iter().map(|stage| stage.1).chain(course.connections.values().map(|own| own.path).last());
+            let paths = course
+                .stages
+                .iter()
+                .map(|stage| stage.1)
+                .chain(course.connections.values().next_back().map(|own| own.path));
             paths.map(|path| u64::from(path.0)).chain([course.seconds.to_bits()])
         });
         classes.chain(parties).chain(courses).fold(self.may_repeat.into(), mix)

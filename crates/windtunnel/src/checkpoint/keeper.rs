@@ -8,7 +8,7 @@ use windtunnel_checkpoint::{self as stored, Stored};
 use windtunnel_engine::{Failure, Numbering, Observer};
 use windtunnel_graph::text;
 
-use crate::run::Subject;
+use crate::subject::Subject;
 use crate::{Error, Machine, Options};
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(600);

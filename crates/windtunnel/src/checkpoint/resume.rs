@@ -10,7 +10,8 @@ use windtunnel_checkpoint::Stored;
 use windtunnel_engine::{Numbering, Placement, Start};
 use windtunnel_graph::{Graph, OpKind, Work, text};
 
-use crate::run::{Subject, add_token_times};
+use crate::run::add_token_times;
+use crate::subject::Subject;
 use crate::{Error, Machine, Options, Run, Warning};
 
 const MAX_FILE_BYTES: u64 = 4 << 30;

@@ -22,7 +22,7 @@ Examples:
   windtunnel machines
 
 Exit status: 0 for a result, 1 for a failed write or outside program, 2 for wrong input, 3 for a
-program that cannot finish, 130 after Ctrl-C."
+program that cannot finish, 130 after Ctrl-C or SIGTERM."
 )]
 pub struct Arguments {
     #[command(subcommand)]
