@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::profile::Profile;
 use super::tap::Factors;
 
-/// A cluster or a group is drawn towards its kind, as if it had so many more samples that agree with that.
-const PULL: f64 = 0.5;
+/// By how much the ratios of like kinds, clusters or groups truly differ, as a share. What noisier samples say is believed only
+/// in part: the slowest group sets the pace, so noise alone would lengthen a run.
+const TRUE_SPREAD: f64 = 0.05;
 /// Errors, each as a share of a call's time and a share of its difference from the fluid's; set by the workloads of `bench/detail.py`.
 /// The first stays however many samples there are, the second is the least spread that is believed of samples, and the third is
 /// for a cluster that has only those of its kind.
@@ -44,8 +45,10 @@ impl Sums {
         if self.seconds[1] > 0.0 { self.seconds[0] / self.seconds[1] } else { 1.0 }
     }
 
-    fn towards(self, prior: f64) -> f64 {
-        (self.count * self.ratio() + PULL * prior) / (self.count + PULL)
+    /// `noise` is the variance of one sample, as a share.
+    fn towards(self, prior: f64, noise: f64) -> f64 {
+        let (own, pull) = (self.count.powf(INDEPENDENCE), noise / TRUE_SPREAD.powi(2) + 1e-6);
+        (own * self.ratio() + pull * prior) / (own + pull)
     }
 }
 
@@ -76,27 +79,42 @@ impl Belief {
             kinds[profile.kind(index)].add(seconds, fluid(index));
             clusters[profile.calls[index].cluster].add(seconds, fluid(index));
         }
-        let of_cluster =
-            |index: usize| clusters[profile.calls[index].cluster].towards(kinds[profile.kind(index)].ratio());
+        let (mut squares, mut noises) = (vec![0.0; clusters.len()], vec![(0.0, 0.0); kinds.len()]);
+        for (&index, &seconds) in samples.iter().filter(|own| fluid(*own.0) > 0.0) {
+            let own = profile.calls[index].cluster;
+            let square = (seconds / (fluid(index) * clusters[own].ratio()).max(1e-12) - 1.0).powi(2);
+            let noise = &mut noises[profile.kind(index)];
+            (squares[own], noise.0, noise.1) =
+                (squares[own] + square, noise.0 + square, noise.1 + 1.0 - 1.0 / clusters[own].count);
+        }
+        let noise = |kind: usize| noises[kind].0 / noises[kind].1.max(1.0);
+        let mut all = Sums::default();
+        samples.iter().for_each(|(&index, &seconds)| all.add(seconds, fluid(index)));
+        // Kinds may differ far more than their clusters do.
+        let of_kind = |kind: usize| {
+            if kinds[kind].count > 0.0 { kinds[kind].towards(all.ratio(), noise(kind) / 4.0) } else { 1.0 }
+        };
+        let of_cluster = |index: usize| {
+            clusters[profile.calls[index].cluster].towards(of_kind(profile.kind(index)), noise(profile.kind(index)))
+        };
         // What sets a group apart from the others of its cluster.
         let mut groups = FxHashMap::<_, Sums>::default();
         samples.iter().for_each(|(&index, &seconds)| {
             groups.entry(profile.calls[index].key.1).or_default().add(seconds, fluid(index) * of_cluster(index))
         });
         let ratio = |index: usize| {
-            of_cluster(index) * groups.get(&profile.calls[index].key.1).map_or(1.0, |own| own.towards(1.0))
+            of_cluster(index)
+                * groups
+                    .get(&profile.calls[index].key.1)
+                    .map_or(1.0, |own| own.towards(1.0, noise(profile.kind(index))))
         };
-        let (ratios, mut squares): (Vec<f64>, _) =
-            ((0..profile.calls.len()).map(ratio).collect(), vec![0.0; clusters.len()]);
-        for (&index, &seconds) in samples.iter().filter(|own| fluid(*own.0) > 0.0) {
-            squares[profile.calls[index].cluster] +=
-                (seconds / (fluid(index) * of_cluster(index)).max(1e-12) - 1.0).powi(2);
-        }
+        let ratios = (0..profile.calls.len()).map(ratio).collect();
         let unsampled = kinds.iter().map(|own| (own.ratio() - 1.0).abs()).fold(UNSAMPLED, f64::max);
         let doubt = |(index, cluster): (usize, &super::profile::Cluster)| {
             let (kind, count) = (kinds[cluster.kind], clusters[index].count);
             let part = |(own, of_effect): (f64, f64)| {
-                own + of_effect * (1.0 - 1.0 / clusters[index].towards(kind.ratio())).abs().min(1.0)
+                own + of_effect
+                    * (1.0 - 1.0 / clusters[index].towards(kind.ratio(), noise(cluster.kind))).abs().min(1.0)
             };
             let spread = (squares[index] / (count - 1.0).max(1.0)).sqrt().max(part(SPREAD));
             let common = part(if cluster.meets_its_like { DRIFT } else { BIAS });
@@ -125,12 +143,11 @@ impl Belief {
     }
 
     /// `stretched` has the seconds of the sampled calls as fluids with the present factors. Returns by what share they missed, in all.
-    pub fn correct(&mut self, profile: &Profile, samples: &Samples, stretched: &Samples) -> f64 {
+    pub fn correct(&mut self, profile: &Profile, stretched: &Samples) -> f64 {
         let mut kinds = vec![Sums::default(); profile.kinds];
-        stretched
-            .iter()
-            .filter_map(|own| Some((own, samples.get(own.0)?)))
-            .for_each(|((&index, &fluid), &packets)| kinds[profile.kind(index)].add(packets, fluid));
+        stretched.iter().for_each(|(&index, &seconds)| {
+            kinds[profile.kind(index)].add(self.ratios[index] * profile.calls[index].time.seconds(), seconds)
+        });
         self.corrections
             .iter_mut()
             .zip(&kinds)

@@ -232,7 +232,7 @@ impl Study<'_> {
             windows.iter().try_for_each(|window| {
                 self.rerun(window, &nowhere, &factors).map(|own| stretched.extend(own.seconds))
             })?;
-            let missed = belief.correct(&self.profile, &self.samples, &stretched);
+            let missed = belief.correct(&self.profile, &stretched);
             best = if missed < best.1 { (factors, missed) } else { best };
             if missed <= FIT {
                 break;
@@ -271,7 +271,10 @@ impl Study<'_> {
                 .iter()
                 .map(|own| format!("time:{}..{}", micros(own.span.start), micros(own.span.end)))
                 .collect(),
-            error: self.error(belief).0 + (missed + unsettled) * self.weights.iter().sum::<f64>(),
+            error: self
+                .weights
+                .iter()
+                .fold(self.error(belief).0.abs(), |sum, weight| sum + (missed + unsettled) * weight),
             learned_share: if all > 0.0 { learned / all } else { 1.0 },
             calls: self.profile.calls.len(),
             clusters: self.profile.clusters.len(),
