@@ -74,7 +74,7 @@ def sampling(folder: Path, seed: int, steps: list[str]) -> None:
             f"{fluid / true - 1:+.1%}",
             f"{found / true - 1:+.2%}",
             f"{estimate:.2%}",
-            f"{slow / fast:.0f}x",
+            f"{slow / fast:.2g}x",
         )
 
 
@@ -115,4 +115,4 @@ if __name__ == "__main__":
         if sys.argv[1:2] == ["restore"]:
             restoring(Path(scratch))
         else:
-            sampling(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 1, sys.argv[2:])
+            sampling(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:])
