@@ -5,7 +5,7 @@
 16
 """
 
-from ._commands import calibrate, collective, convert, load_curve, resume, run, scenario, traffic, validate
+from ._commands import calibrate, collective, compare, convert, load_curve, resume, run, scenario, traffic, validate
 from ._errors import CaptureError, Error, InputError, OutsideError, StuckError
 from ._frameworks import from_jax, from_tensorflow, from_torch, jax_mesh
 from ._graph import Graph, Node
@@ -17,6 +17,7 @@ from ._records import Table
 from ._results import (
     Calibration,
     CollectiveRun,
+    Difference,
     Inspection,
     Kernel,
     LoadCurve,
@@ -27,6 +28,7 @@ from ._results import (
 )
 from ._runtime import CollectiveAction, LocalAction, MessageAction, Runtime
 from ._schedule import Schedule
+from ._studies import merge, search, sweep
 from ._workload import Workload, generate, load, parse
 
 __version__ = _VERSION
@@ -35,6 +37,7 @@ __all__ = [
     "CaptureError",
     "CollectiveAction",
     "CollectiveRun",
+    "Difference",
     "Error",
     "Graph",
     "HostTimer",
@@ -59,6 +62,7 @@ __all__ = [
     "Workload",
     "calibrate",
     "collective",
+    "compare",
     "convert",
     "from_jax",
     "from_tensorflow",
@@ -68,10 +72,13 @@ __all__ = [
     "load",
     "load_curve",
     "machines",
+    "merge",
     "parse",
     "resume",
     "run",
     "scenario",
+    "search",
+    "sweep",
     "traffic",
     "validate",
 ]

@@ -17,7 +17,17 @@ from ._graph import Graph
 from ._machine import Changes, Machine, Path, as_machine, count, settings_of
 from ._options import Options, Settings, settings
 from ._records import Table
-from ._results import Calibration, Caveat, CollectiveRun, LoadCurve, Run, ScenarioRun, TrafficRun, Validation
+from ._results import (
+    Calibration,
+    Caveat,
+    CollectiveRun,
+    Difference,
+    LoadCurve,
+    Run,
+    ScenarioRun,
+    TrafficRun,
+    Validation,
+)
 from ._workload import Workload, as_workload
 
 if TYPE_CHECKING:
@@ -67,20 +77,36 @@ def run(
     *,
     set: Changes | None = None,
     log: bool = False,
+    explain: bool = False,
+    timeline: Path | None = None,
+    report: bool | Path = False,
     **options: Unpack[Options],
 ) -> Run:
     """Predicts how long `workload` takes on `machine`, a preset, a file or a `Machine`.
 
-    `set` changes keys of the machine or of a model workload. `log` keeps `Run.log()`. Other threads
-    go on meanwhile, and Ctrl-C ends it.
+    `set` changes keys of the machine or of a model workload. `log` keeps `Run.log()`. `explain` adds the critical
+    path and the speed-ups. `timeline` is written for Perfetto. `report` keeps `Run.report()`, and writes it if it
+    is a path. Other threads go on meanwhile, and Ctrl-C ends it.
     """
     own, own_machine, how = prepare(workload, machine, set, options)
-    if not log and str(options.get("network")).lower() in OUTSIDE_NETWORKS:
+    texts = [log, timeline is not None, bool(report)]
+    if not (explain or any(texts)) and str(options.get("network")).lower() in OUTSIDE_NETWORKS:
         return _run_outside(own, own_machine, how)
-    text, lines = own._inner.run(own_machine._inner, how, log)
-    result = Run(json.loads(text))
-    result._log = lines
+    paths = [None if timeline is None else os.fspath(timeline), None if isinstance(report, bool) else report]
+    refuse_overwriting(paths, [own_machine.name, *([own._origin.name] if own._origin.text is None else [])])
+    fields, (lines, events, page) = own._inner.run(own_machine._inner, how, explain, texts)
+    for path, text in zip(paths, (events, page), strict=True):
+        if path is not None and text is not None:
+            _native.write(path, text)
+    result = Run(json.loads(fields))
+    result._log, result._report = lines, page
     return result
+
+
+def compare(a: Run | Path, b: Run | Path) -> Difference:
+    """Traces the difference between two results. Each is a `Run`, best explained, or a file of its JSON."""
+    sides = [("a run", json.dumps(own.to_dict())) if isinstance(own, Run) else (os.fspath(own), None) for own in (a, b)]
+    return Difference._of(_native.compare(sides))
 
 
 def _refuse_functions() -> NoReturn:
@@ -100,9 +126,15 @@ def validate(
     return Validation._of(own._inner.validate(against, own_machine._inner, how))
 
 
-def _refuse_overwriting(output: Path, inputs: Sequence[Path]) -> None:
-    if os.path.exists(output) and any(os.path.exists(own) and os.path.samefile(own, output) for own in inputs):
-        raise InputError(f"{os.fspath(output)} is an input too; name another output")
+def refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    named = [os.path.realpath(own) for own in outputs if own is not None]
+    for output in named:
+        if named.count(output) > 1:
+            raise InputError(f"{output} is named for two outputs")
+        if os.path.exists(output) and any(
+            own and os.path.exists(own) and os.path.samefile(own, output) for own in inputs
+        ):
+            raise InputError(f"{output} is an input too; name another output")
 
 
 def convert(
@@ -121,7 +153,7 @@ def convert(
     else:
         own, own_machine, how = prepare(workload, machine, set, options)
         inner = own_machine._inner
-    _refuse_overwriting(output, [own._origin.name] if own._origin.text is None else [])
+    refuse_overwriting([output], [own._origin.name] if own._origin.text is None else [])
     to = "paragraph-text" if to.lower() == "paragraph" and os.fspath(output).endswith(".textproto") else to
     return Table(map(Caveat, json.loads(own._inner.convert(to, output, inner, how))))
 
@@ -201,5 +233,5 @@ def calibrate(
     """Fits a machine to nccl-tests logs or tables of kernel times, and writes it to `output`."""
     paths: list[Path] = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
     own = as_machine(machine, set)
-    _refuse_overwriting(output, [*paths, own.name])
+    refuse_overwriting([output], [*paths, own.name])
     return Calibration._of(_native.calibrate(paths, output, kind, count("devices", devices), own._inner, Settings()))

@@ -16,18 +16,18 @@ Path = str | os.PathLike[str]
 Changes = Mapping[str, object]
 
 
-def _as_toml(value: object) -> str:
+def as_toml(value: object) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_as_toml(str(key))} = {_as_toml(own)}" for key, own in value.items()) + "}"
+        return "{" + ", ".join(f"{as_toml(str(key))} = {as_toml(own)}" for key, own in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_as_toml, value)) + "]"
+        return "[" + ", ".join(map(as_toml, value)) + "]"
     return json.dumps(str(value), ensure_ascii=False)
 
 
 def settings_of(changes: Changes | None) -> list[str]:
     if not isinstance(changes, Mapping | None):
         raise TypeError(f"`set` takes a dict such as {{'parallel.tensor': 8}}, not {changes!r}")
-    return [f"{key}={_as_toml(value)}" for key, value in (changes or {}).items()]
+    return [f"{key}={as_toml(value)}" for key, value in (changes or {}).items()]
 
 
 def count(name: str, value: int | None) -> int | None:

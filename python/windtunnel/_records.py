@@ -23,10 +23,11 @@ def _hints(record: type) -> dict[str, Any]:
 
 
 def _view(hint: Any, value: Any) -> Any:
-    inner = typing.get_args(hint)
-    if value is not None and typing.get_origin(hint) is Table:
-        return Table(inner[0](row) for row in value)
-    record = next((own for own in (hint, *inner) if own in Record._kinds), None)
+    kinds = (hint, *typing.get_args(hint))
+    table = next((own for own in kinds if typing.get_origin(own) is Table), None)
+    if value is not None and table is not None:
+        return Table(typing.get_args(table)[0](row) for row in value)
+    record = next((own for own in kinds if own in Record._kinds), None)
     return copy.deepcopy(value) if record is None or value is None else record(value)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import html
 import io
 import json
 from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import InputError
+from ._explanations import CauseTime, Change, HotLink, Part, PathStep, Side
 from ._records import Record, Table
 
 if TYPE_CHECKING:
@@ -173,10 +175,18 @@ class Run(Record):
     checkpoint_at_s: float | None
     resumed_at_s: float | None
     packets: Packets | None
+    findings: list[str] | None
+    causes: Table[CauseTime] | None
+    critical_path: Table[PathStep] | None
+    speedup_if_doubled: dict[str, float] | None
+    speedup_if_halved: dict[str, float] | None
+    hottest_links: Table[HotLink] | None
+    inputs: dict[str, str] | None
     warnings: Table[Caveat]
     stats: Stats
 
     _log: str | None = None
+    _report: str | None = None
 
     def summary(self, top: int = 5) -> str:
         """As the command line prints it, with the `top` costliest operations and collectives."""
@@ -190,8 +200,35 @@ class Run(Record):
             raise InputError("this run kept no log; run it with log=True")
         return pandas.read_csv(io.StringIO(self._log), keep_default_na=False)
 
+    def report(self) -> str:
+        """The page of HTML, which a notebook shows in place of the summary. Needs `run(..., report=True)`."""
+        if self._report is None:
+            raise InputError("this run made no report; run it with report=True")
+        return self._report
+
     def __str__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        if self._report is None:
+            return super()._repr_html_()
+        # The frame keeps the page's styles and script apart from the notebook's.
+        frame = 'title="Windtunnel report" sandbox="allow-scripts" style="width:100%;height:900px;border:0"'
+        return f'<div><iframe {frame} srcdoc="{html.escape(self._report)}"></iframe></div>'
+
+
+class Difference(Record):
+    """Two runs side by side. Every difference is B less A."""
+
+    a: Side
+    b: Side
+    difference_s: float
+    speedup: float
+    basis: str
+    causes: Table[Part]
+    operations: Table[Part]
+    changed_inputs: Table[Change]
+    warnings: Table[Caveat]
 
 
 class CollectiveCount(Record):

@@ -127,3 +127,8 @@ impl Row<'_> {
         self.get("machine").is_none_or(|own| own.eq_ignore_ascii_case(machine))
     }
 }
+
+/// A cell that no spreadsheet takes for a formula.
+pub fn as_text(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'']) { format!("'{text}").into() } else { text.into() }
+}

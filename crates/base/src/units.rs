@@ -157,6 +157,21 @@ pub fn parse_flop_rate(text: &str) -> Result<f64> {
     Ok(quantity.times(factor as f64))
 }
 
+/// Reads `700 W` or `1.2 kW`.
+pub fn parse_power(text: &str) -> Result<f64> {
+    let quantity = Quantity::parse(text)?;
+    let prefix = before(&quantity.unit, &["w"]).filter(|prefix| *prefix != "m");
+    prefix
+        .and_then(prefix_factor)
+        .map(|factor| quantity.times(factor as f64))
+        .ok_or_else(|| quantity.wrong_unit("power", "W or kW"))
+}
+
+/// The number of any quantity, and its unit, which may be empty.
+pub fn split_unit(text: &str) -> Option<(f64, String)> {
+    Quantity::parse(text).ok().map(|own| (own.times(1.0), own.unit))
+}
+
 /// Four significant digits, without trailing zeros.
 fn rounded(value: f64) -> String {
     let decimals = (3 - value.abs().max(1e-3).log10().floor() as i32).max(0) as usize;

@@ -182,6 +182,15 @@ impl Routed {
         Costs { machine, protocol, efficiency: if is_nccl_tree { NCCL_TREE_EFFICIENCY } else { 1.0 } }
     }
 
+    /// In one phase or in all: the outermost fabric, which sets the latency, and the one whose links are fullest.
+    pub fn levels(&self, phase: Option<usize>) -> [usize; 2] {
+        let phases = phase.map_or(&self.phases[..], |phase| &self.phases[phase..=phase]);
+        let outermost = phases.iter().filter_map(RoutedPhase::top_level).max().unwrap_or(0);
+        let fullest = phase.map_or(&self.fullest, |phase| &self.phases[phase].fullest);
+        let wires = fullest.iter().filter_map(|&(level, seconds)| Some((level?, seconds)));
+        [outermost, wires.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(outermost, |own| own.0)]
+    }
+
     pub fn is_one_tree(&self) -> bool {
         matches!(&self.phases[..], [only] if only.is_tree())
     }

@@ -46,6 +46,11 @@ impl<'a> ChipModel<'a> {
         Self { slowdown: 1.0 + heat * (1.0 / self.chip.sustained_clock - 1.0), ..self }
     }
 
+    /// As a share of the burst clock.
+    pub fn clock(&self) -> f64 {
+        1.0 / self.slowdown
+    }
+
     pub(crate) fn matrix_rate(&self, number: NumberType, work: &Work) -> f64 {
         let speedup = if work.sparse { self.chip.sparse_speedup } else { 1.0 };
         let peak = peak_rate(self.device, number).0;

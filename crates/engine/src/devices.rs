@@ -78,6 +78,13 @@ struct Device {
     draws: u64,
 }
 
+pub struct Ended {
+    pub task: TaskId,
+    pub started: Picos,
+    /// For all but a delay: its unit, its work, and the factor that jitter drew.
+    pub work: Option<(usize, WorkId, f64)>,
+}
+
 pub struct Devices<'a> {
     graph: &'a Graph,
     cast: &'a Cast,
@@ -253,12 +260,11 @@ impl<'a> Devices<'a> {
         }
     }
 
-    /// Hands each task that ends at `now` to `finish`, with its start.
-    pub fn advance(&mut self, now: Picos, ledger: &mut Ledger, mut finish: impl FnMut(TaskId, Picos)) {
+    /// Hands each task that ends at `now` to `finish`.
+    pub fn advance(&mut self, now: Picos, ledger: &mut Ledger, mut finish: impl FnMut(Ended)) {
         while let Some(timer) = self.timers.pop_due(now) {
             if self.is_live(now, timer) {
-                let (task, started) = self.end(now, timer, ledger);
-                finish(task, started);
+                finish(self.end(now, timer, ledger));
             }
         }
     }
@@ -273,22 +279,22 @@ impl<'a> Devices<'a> {
         }
     }
 
-    /// Ends the work of a live timer, and returns its task and its start.
+    /// Ends the work of a live timer.
     #[inline]
-    pub fn end(&mut self, now: Picos, timer: Timer, ledger: &mut Ledger) -> (TaskId, Picos) {
-        let (class, task, op, busy) = match timer {
+    pub fn end(&mut self, now: Picos, timer: Timer, ledger: &mut Ledger) -> Ended {
+        let (class, task, op, busy, work) = match timer {
             Timer::Unit(class, unit) => {
                 let running = self.touch(class).units[unit].running.take().expect("the timer is live");
-                (class, running.task, running.op, now - running.started)
+                (class, running.task, running.op, now - running.started, Some((unit, running.work, running.stretch)))
             }
             Timer::Delay(class, task, op) => match self.graph.ops[op].kind {
-                OpKind::Delay(time) => (class, task, op, time.min(now)),
-                _ => (class, task, op, Picos::ZERO),
+                OpKind::Delay(time) => (class, task, op, time.min(now), None),
+                _ => (class, task, op, Picos::ZERO, None),
             },
         };
         ledger.add(Account::Runs(op), 1, self.cast.classes[class].size);
         ledger.add(Account::Busy(op), busy.0, self.cast.classes[class].size);
-        (task, now - busy)
+        Ended { task, started: now - busy, work }
     }
 
     /// Brings the books up to `now`.

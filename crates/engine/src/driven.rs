@@ -254,7 +254,7 @@ impl<'a> Driven<'a> {
     fn finish(&mut self, pending: Pending) {
         self.is_stale = true;
         match pending {
-            Pending::Local(timer) => self.runtime.finish_task(self.devices.end(self.now, timer, &mut self.ledger).0),
+            Pending::Local(timer) => self.runtime.finish_task(self.devices.end(self.now, timer, &mut self.ledger).task),
             Pending::Transfer(transfer) => self.runtime.finish_transfer(transfer),
             Pending::Meeting(meeting) => self.runtime.finish_meeting(meeting),
         }

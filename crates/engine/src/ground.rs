@@ -100,6 +100,12 @@ impl Ground {
         conditions.binary_search_by_key(&link, |entry| entry.0).map_or(1.0, |place| conditions[place].1.speed)
     }
 
+    /// Likewise, under the faults that never end. A dead link carries nothing, and counts as sound.
+    pub fn lasting_speed(&self, link: Link) -> f64 {
+        let faults = self.faulty.0.get(&link).into_iter().flatten().map(|&index| &self.cluster.machine().faults[index]);
+        faults.filter(|fault| fault.is_lasting() && fault.speed > 0.0).map(|fault| fault.speed).product()
+    }
+
     /// A pair that dead links part is no mistake in the input.
     pub fn failure(&self, error: Diagnostic) -> Failure {
         match is_unreachable(&error) && self.faulty.0.keys().any(|&link| self.cluster.is_dead(link)) {

@@ -16,6 +16,7 @@ mod plan;
 mod simulation;
 mod spell_out;
 mod steady;
+pub mod trace;
 mod traffic;
 
 use detail::Regions;
@@ -63,6 +64,8 @@ pub struct Settings {
     pub seed: u64,
     /// Records every operation of every device, and so skips no iteration.
     pub log: bool,
+    /// Fills [`Outcome::trace`].
+    pub tracing: Option<trace::Tracing>,
     /// Where packets take over from `network`, which must have none.
     pub detail: Option<Detail>,
     /// For messages that packets take over halfway.
@@ -89,6 +92,7 @@ impl Default for Settings {
             exhaustive: false,
             seed: 0,
             log: false,
+            tracing: None,
             detail: None,
             warm_up: None,
             checkpoint_at: None,
@@ -192,15 +196,28 @@ pub fn simulate_from(
     let stop = settings.checkpoint_at.as_ref().map(|own| Regions::of_checkpoint(own, graph)).transpose()?;
     let jobs = [Job { graph, placement, start: Picos::ZERO }];
     let stage = Stage::new(&jobs, placement.devices_needed(graph.devices), machine, settings, start, observer)?;
-    if let Some((auto, chosen)) = settings.detail.as_ref().and_then(|own| own.auto).zip(regions.as_ref()) {
-        return detail::study(&stage, auto, chosen, observer);
+    let mut outcome = match settings.detail.as_ref().and_then(|own| own.auto).zip(regions.as_ref()) {
+        Some((auto, chosen)) => detail::study(&stage, auto, chosen, observer)?,
+        None => run_once(&stage, regions.as_ref(), stop.as_ref(), observer)?,
+    };
+    if let Some(trace) = outcome.trace.as_mut().filter(|_| settings.tracing.is_some_and(|own| own.has_usage)) {
+        trace.usage = Some(trace::Usage::of(graph, &stage.ground, &stage.plans[0], &trace.plan_runs, settings)?);
     }
-    let mut simulation = stage.begin(regions.as_ref(), None)?;
-    stop.iter().for_each(|own| simulation.stop_at(own, Picos(start.map_or(0, |own| own.progress.time))));
+    Ok(outcome)
+}
+
+fn run_once(
+    stage: &Stage,
+    regions: Option<&Regions>,
+    stop: Option<&Regions>,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Failure> {
+    let mut simulation = stage.begin_traced(regions, None)?;
+    stop.iter().for_each(|own| simulation.stop_at(own, Picos(stage.start.map_or(0, |own| own.progress.time))));
     simulation.run(observer)?;
     let (detailed, visits) = simulation.jobs[0].visits();
     let (mut outcomes, mut packets) = simulation.finish()?;
-    let fidelity = regions.as_ref().map(|_| Fidelity { detailed, visits, ..Fidelity::default() });
+    let fidelity = regions.map(|_| Fidelity { detailed, visits, ..Fidelity::default() });
     packets.iter_mut().for_each(|own| own.time = fidelity.as_ref().map(|_| detailed).or(own.time));
     Ok(Outcome { packets, fidelity, ..outcomes.remove(0) })
 }

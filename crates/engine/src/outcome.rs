@@ -51,6 +51,8 @@ pub struct Outcome {
     pub skipped_iterations: u64,
     /// Empty unless the settings ask for it.
     pub log: Vec<LogLine>,
+    /// Likewise; absent too if it grew too long.
+    pub trace: Option<crate::trace::Trace>,
     pub packets: Option<PacketReport>,
     pub fidelity: Option<crate::Fidelity>,
     /// When each checkpoint was taken.
@@ -127,6 +129,7 @@ impl Outcome {
             device_classes: plan.cast.classes.len(),
             skipped_iterations: 0,
             log: Vec::new(),
+            trace: None,
             packets: None,
             fidelity: None,
             checkpoints: Vec::new(),

@@ -21,6 +21,7 @@ pub struct Stage<'a> {
     pub settings: &'a Settings,
     pub plans: Vec<RunPlan>,
     pub paths: Paths,
+    pub ground: Ground,
     pub start: Option<Start<'a>>,
 }
 
@@ -57,7 +58,8 @@ impl<'a> Stage<'a> {
         if notice.is_some() && !observer.progress(0.0, Picos::ZERO, notice) {
             return Err(Failure::Cancelled);
         }
-        Ok(Self { jobs, machine, settings, plans, paths: atlas.finish(), start })
+        let paths = atlas.finish();
+        Ok(Self { jobs, machine, settings, plans, paths, ground, start })
     }
 
     fn fresh<'b>(&'b self, detail: Option<&'b Regions>, tap: Option<Tap<'b>>) -> Simulation<'b> {
@@ -116,6 +118,21 @@ impl<'a> Stage<'a> {
         own.shared.changes.retain(|&at| at > now);
         own.jobs[0].meet_faults(now);
         own.jobs[0].import(progress, self.settings.warm_up, &mut own.shared).map(|()| own)
+    }
+
+    /// Likewise, with the trace that the settings ask for. A run from a checkpoint has none.
+    pub fn begin_traced<'b>(
+        &'b self,
+        detail: Option<&'b Regions>,
+        tap: Option<Tap<'b>>,
+    ) -> Result<Simulation<'b>, Failure> {
+        let mut own = self.begin(detail, tap)?;
+        self.settings
+            .tracing
+            .filter(|_| self.start.is_none())
+            .into_iter()
+            .for_each(|tracing| own.jobs[0].trace(&self.paths, tracing));
+        Ok(own)
     }
 }
 

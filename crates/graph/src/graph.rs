@@ -212,6 +212,14 @@ impl Graph {
         self.text(self.ops[op].name)
     }
 
+    /// An operation's name in the user's own code, and its `file:line` there, where known.
+    pub fn origin(&self, op: OpId) -> (Option<&str>, Option<String>) {
+        let source = self.ops[op].source.map(|source| self.sources[source]).unwrap_or_default();
+        let known = |symbol| Some(self.text(symbol)).filter(|text| !text.is_empty());
+        let with_line = |file: &str| if source.line > 0 { format!("{file}:{}", source.line) } else { file.into() };
+        (known(source.name), known(source.file).map(with_line))
+    }
+
     /// `file:line` for a line of the graph's file.
     pub fn place(&self, line: u32) -> Option<String> {
         (line > 0).then(|| format!("{}:{line}", self.file))

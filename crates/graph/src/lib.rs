@@ -17,6 +17,6 @@ pub use attention::Attention;
 pub use graph::{Block, BlockId, Caveat, CaveatId, Graph, Program, ProgramId, Source, SourceId, StreamId, Symbol};
 pub use groups::{Axis, Groups, GroupsId, LoadsId, Pairs, PairsId, RankRange};
 pub use op::{Affine, Arm, CollectiveKind, Dependency, Op, OpId, OpKind, Peer, Stream, Transfer};
-pub use passes::{ExpectedRuns, Totals, peak_memory, stretch};
+pub use passes::{ExpectedRuns, MemoryLevels, Totals, peak_memory, stretch};
 pub use verify::{MAX_NESTING, verify};
 pub use work::{Matmul, NumberType, Pattern, Work, WorkId};

@@ -95,6 +95,11 @@ impl OpKind {
         matches!(self, Self::Loop { .. } | Self::Branch(_) | Self::Call(_))
     }
 
+    /// Whether it takes no time of its own.
+    pub fn only_waits(&self) -> bool {
+        self.is_control_flow() || matches!(self, Self::Wait)
+    }
+
     /// The bytes of an operation that uses the network.
     pub fn communicated_bytes(&self) -> Option<u64> {
         match self {

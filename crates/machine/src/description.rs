@@ -5,7 +5,7 @@ use windtunnel_base::Picos;
 use windtunnel_graph::NumberType;
 
 use crate::topology::Blueprint;
-use crate::{Fault, Resolved};
+use crate::{Bill, Fault, Resolved};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -41,6 +41,8 @@ pub struct Device {
     pub launch_overhead: Picos,
     /// Absent if the file does not give `cores`.
     pub chip: Option<Chip>,
+    /// With its share of the host.
+    pub cost: Option<Bill>,
 }
 
 /// What the chip model knows beyond the peak rates. `docs/machines.md` explains each key.
@@ -194,6 +196,8 @@ pub struct Fabric {
     /// Time that a sender spends on each message, one after another.
     pub message_cost: Picos,
     pub packet: PacketKeys,
+    /// Of one switch and of one link.
+    pub cost: Option<[Bill; 2]>,
     /// Whether every cable of a tree is a link, even where spraying would let one stand for many.
     pub(crate) is_cabled: bool,
     pub(crate) costs: ProtocolCosts,

@@ -4,6 +4,7 @@
 //! built for a number of devices, with numbered links and routes over them.
 
 mod cluster;
+mod cost;
 mod description;
 mod drawing;
 mod fabric;
@@ -15,6 +16,7 @@ mod topology;
 mod wires;
 
 pub use cluster::{Cluster, Link, Route};
+pub use cost::Bill;
 pub use description::{
     Chip, CongestionControl, Device, Fabric, FlowControl, Library, Machine, PacketKeys, Protocol, ProtocolCosts,
     Routing, Selection,

@@ -99,6 +99,20 @@ impl Cluster {
         [wire.from, wire.to].map(|end| self.fabrics[wire.level].name(wire.copy, end))
     }
 
+    /// Likewise for any link between two ends, and for the uplinks of a leaf that spraying makes one link of.
+    pub fn names_of_link(&self, link: Link) -> Option<[String; 2]> {
+        if let Some(wire) = self.wire(link) {
+            return Some(self.names(&wire));
+        }
+        let fabric = &self.fabrics[self.level_of(link)?];
+        let offset = link.0 - fabric.first_link;
+        let (copy, local) = (offset / fabric.links_per_copy, offset % fabric.links_per_copy);
+        let uplink = local.checked_sub(fabric.terminal_links).filter(|_| local < fabric.first_reducer)?;
+        let mut names = [fabric.name(copy, End::Node(uplink / 2)), "all spines".into()];
+        names.rotate_left(uplink as usize % 2);
+        Some(names)
+    }
+
     pub fn crossing(&self, level: usize, from: u32, to: u32) -> Crossing {
         let fabric = &self.fabrics[level];
         Crossing {

@@ -9,6 +9,7 @@ mod data_parallel;
 mod dlrm;
 mod inference;
 mod layers;
+mod layouts;
 mod mesh;
 mod parts;
 mod passes;
@@ -16,6 +17,7 @@ mod schedule;
 mod training;
 
 pub use config::{is_own_setting, recognises};
+pub use layouts::{Candidate, Layouts};
 use windtunnel_base::Result;
 use windtunnel_base::keys::Resolved;
 use windtunnel_graph::{Graph, NumberType};

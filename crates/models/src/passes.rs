@@ -102,7 +102,7 @@ impl Passes<'_> {
     }
 
     /// The activations that live from the forward to the backward pass, and those that live only within each.
-    fn saved(&self, unit: &Unit) -> (f64, f64) {
+    pub fn saved(&self, unit: &Unit) -> (f64, f64) {
         let (mut all, mut scores, mut largest) = (0.0, 0.0, 0f64);
         for part in &unit.parts {
             match part.kind {

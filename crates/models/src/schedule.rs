@@ -17,20 +17,33 @@ pub struct Slot {
     pub stretch: [bool; 2],
 }
 
-/// 1F1B and its interleaved form follow arXiv:2104.04473, and zero-bubble is ZB-H1 of arXiv:2401.10241.
-pub fn slots(layout: &Layout, stage: u32, micro_batches: u32) -> Vec<Slot> {
-    let (stages, chunks) = (layout.pipeline, layout.virtual_stages);
-    // Micro-batches go through the chunks in rounds of one for each stage. The last round takes those left over too.
-    let rounds = (micro_batches / stages).max(1);
-    let round = |round: u32| round * stages..if round + 1 == rounds { micro_batches } else { (round + 1) * stages };
-    let in_order = |pass: Pass| {
-        let of_round =
-            move |index| (0..chunks).flat_map(move |step| round(index).map(move |micro_batch| (step, micro_batch)));
+/// Micro-batches go through the chunks in rounds of one for each stage. The last round takes those left over too.
+#[derive(Clone, Copy)]
+struct Rounds<'a> {
+    layout: &'a Layout,
+    micro_batches: u32,
+}
+
+impl Rounds<'_> {
+    fn count(self) -> u32 {
+        (self.micro_batches / self.layout.pipeline).max(1)
+    }
+
+    fn round(self, round: u32) -> std::ops::Range<u32> {
+        let stages = self.layout.pipeline;
+        round * stages..if round + 1 == self.count() { self.micro_batches } else { (round + 1) * stages }
+    }
+
+    fn in_order(self, pass: Pass) -> impl Iterator<Item = Slot> {
+        let (stages, chunks) = (self.layout.pipeline, self.layout.virtual_stages);
+        let of_round = move |index| {
+            (0..chunks).flat_map(move |step| self.round(index).map(move |micro_batch| (step, micro_batch)))
+        };
         // Sharded weights stay whole for a stretch, since gathering them for each micro-batch would stall a pipeline.
         let stretch = move |micro_batch: u32| match (stages, chunks) {
             (1, _) => micro_batch..micro_batch + 1,
-            (_, 1) => 0..micro_batches,
-            _ => round((micro_batch / stages).min(rounds - 1)),
+            (_, 1) => 0..self.micro_batches,
+            _ => self.round((micro_batch / stages).min(self.count() - 1)),
         };
         let slot = move |(step, micro_batch)| Slot {
             stretch: [stretch(micro_batch).start == micro_batch, stretch(micro_batch).end == micro_batch + 1],
@@ -38,17 +51,34 @@ pub fn slots(layout: &Layout, stage: u32, micro_batches: u32) -> Vec<Slot> {
             chunk: if pass == Pass::Forward { step } else { chunks - 1 - step },
             micro_batch,
         };
-        (0..rounds).flat_map(of_round).map(slot)
-    };
-    let later = stages - 1 - stage;
-    let warm_up = match layout.schedule {
-        Schedule::GPipe => micro_batches * chunks,
-        _ if chunks > 1 => 2 * later + (chunks - 1) * round(rounds - 1).len() as u32,
-        _ => later,
-    };
+        (0..self.count()).flat_map(of_round).map(slot)
+    }
+
+    /// The forward passes before those that alternate with backward ones.
+    fn warm_up(self, stage: u32) -> usize {
+        let (later, chunks) = (self.layout.pipeline - 1 - stage, self.layout.virtual_stages);
+        let count = match self.layout.schedule {
+            Schedule::GPipe => self.micro_batches * chunks,
+            _ if chunks > 1 => 2 * later + (chunks - 1) * self.round(self.count() - 1).len() as u32,
+            _ => later,
+        };
+        count as usize
+    }
+}
+
+/// The chunk of each forward pass that a stage runs before its first backward one.
+pub fn first_forwards(layout: &Layout, stage: u32, micro_batches: u32) -> impl Iterator<Item = u32> {
+    let rounds = Rounds { layout, micro_batches };
+    rounds.in_order(Pass::Forward).take(rounds.warm_up(stage) + 1).map(|slot| slot.chunk)
+}
+
+/// 1F1B and its interleaved form follow arXiv:2104.04473, and zero-bubble is ZB-H1 of arXiv:2401.10241.
+pub fn slots(layout: &Layout, stage: u32, micro_batches: u32) -> Vec<Slot> {
+    let rounds = Rounds { layout, micro_batches };
+    let in_order = |pass| rounds.in_order(pass);
     let is_split = layout.schedule == Schedule::ZeroBubble;
     let (mut forwards, mut weights) = (in_order(Pass::Forward), in_order(Pass::WeightGradients).filter(|_| is_split));
-    let mut slots: Vec<Slot> = forwards.by_ref().take(warm_up as usize).collect();
+    let mut slots: Vec<Slot> = forwards.by_ref().take(rounds.warm_up(stage)).collect();
     for backward in in_order(if is_split { Pass::InputGradients } else { Pass::Backward }) {
         slots.extend(forwards.next().into_iter().chain([backward]));
         // A later stage puts off more, to fill its wait at the end.

@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::data_parallel::DataParallel;
 use crate::layers::Layers;
 use crate::mesh::Mesh;
-use crate::parts::{HALF, Unit, add};
+use crate::parts::{HALF, Parameters, Unit, add};
 use crate::passes::{Pass, Passes};
 use crate::schedule::{self, Slot};
 use crate::{Facts, Purpose, StageMemory};
@@ -42,6 +42,16 @@ pub fn programs(
         }
     }
     stages
+}
+
+/// What a device keeps for these parameters throughout.
+pub fn state_memory(data: &DataParallel, parameters: Parameters) -> StageMemory {
+    StageMemory {
+        weights: (HALF * data.kept(parameters, 3)) as u64,
+        gradients: (data.gradient_bytes() * data.kept(parameters, 2)) as u64,
+        optimizer: (OPTIMIZER_BYTES * data.kept(parameters, 1)) as u64,
+        ..StageMemory::default()
+    }
 }
 
 fn stage(builder: &mut Builder, passes: Passes, stage: u32) -> (BlockId, StageMemory) {
@@ -84,11 +94,8 @@ fn stage(builder: &mut Builder, passes: Passes, stage: u32) -> (BlockId, StageMe
         ),
     };
     let memory = StageMemory {
-        weights: (HALF * data.kept(parameters, 3)) as u64,
-        gradients: (data.gradient_bytes() * data.kept(parameters, 2)) as u64,
-        optimizer: (OPTIMIZER_BYTES * data.kept(parameters, 1)) as u64,
         buffers: (largest * (is_sharded(3) * HALF * copies as f64 + is_sharded(2) * data.gradient_bytes())) as u64,
-        ..StageMemory::default()
+        ..state_memory(&data, parameters)
     };
     (builder.repeated("step", calls, 2 * layout.stage_layers.len()), memory)
 }

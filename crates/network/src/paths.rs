@@ -123,7 +123,7 @@ impl Paths {
         self.loads(path).iter().filter(|load| self.is_wire.get(load.0.0 as usize) != Some(&true))
     }
 
-    pub(crate) fn solo_rate(&self, path: PathId) -> f64 {
+    pub fn solo_rate(&self, path: PathId) -> f64 {
         self.paths[path].solo_rate
     }
 }

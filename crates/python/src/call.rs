@@ -31,11 +31,12 @@ pub struct Settings {
     progress: Option<Py<PyAny>>,
 }
 
+/// Keeps what Python raised, until the library has stopped.
 #[derive(Clone, Default)]
-struct Exception(Arc<Mutex<Option<PyErr>>>);
+pub struct Exception(Arc<Mutex<Option<PyErr>>>);
 
 impl Exception {
-    fn catch<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Option<T> {
+    pub fn catch<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Option<T> {
         Python::attach(call).map_err(|error| self.0.lock().map(|mut slot| *slot = Some(error)).ok()).ok()
     }
 }
@@ -65,7 +66,7 @@ impl Settings {
     }
 
     pub fn call<T: Send>(self, py: Python, work: impl FnOnce(Options) -> Result<T, Error> + Send) -> PyResult<T> {
-        self.call_from(None, py, work)
+        self.call_from(None, py, |options, _| work(options))
     }
 
     /// The flags change the options of `checkpoint`.
@@ -73,10 +74,10 @@ impl Settings {
         self,
         checkpoint: Option<&Checkpoint>,
         py: Python,
-        work: impl FnOnce(Options) -> Result<T, Error> + Send,
+        work: impl FnOnce(Options, &Exception) -> Result<T, Error> + Send,
     ) -> PyResult<T> {
         let exception = Exception::default();
-        let outcome = py.detach(|| work(self.options(checkpoint, &exception)?));
+        let outcome = py.detach(|| work(self.options(checkpoint, &exception)?, &exception));
         outcome
             .map_err(|error| exception.0.lock().ok().and_then(|mut slot| slot.take()).unwrap_or_else(|| raised(error)))
     }

@@ -3,6 +3,7 @@
 
 mod call;
 mod runtime;
+mod study;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use call::{Settings, raised};
 use pyo3::prelude::*;
 use serde::Serialize;
 use windtunnel::command::{plot, summary};
+use windtunnel::compare::{load_result, parse_result};
 use windtunnel::flags::WorkloadFlags;
 use windtunnel::{Error, TrafficPattern, bindings};
 
@@ -105,10 +107,19 @@ impl Workload {
         bindings::collectives(&self.0).into_iter().collect()
     }
 
-    /// Returns the log too.
-    fn run(&self, py: Python, machine: &Machine, settings: Settings, log: bool) -> PyResult<(String, Option<String>)> {
+    /// Returns the log, the timeline and the report too, where they were asked for.
+    fn run(
+        &self,
+        py: Python,
+        machine: &Machine,
+        settings: Settings,
+        explain: bool,
+        texts: [bool; 3],
+    ) -> PyResult<(String, [Option<String>; 3])> {
         settings.call(py, |options| {
-            windtunnel::run(&self.0, &machine.0, &options.log(log)).map(|run| (to_json(&run), run.log))
+            let options = options.explain(explain).log(texts[0]).timeline(texts[1]).report(texts[2]);
+            windtunnel::run(&self.0, &machine.0, &options)
+                .map(|run| (to_json(&run), [run.log, run.timeline, run.report]))
         })
     }
 
@@ -188,7 +199,7 @@ fn load_curve(
 fn resume(py: Python, path: PathBuf, changes: Vec<String>, settings: Settings) -> PyResult<String> {
     let (checkpoint, changes) =
         (detached(py, || windtunnel::Checkpoint::load(path))?, Vec::from_iter(changes.iter().map(String::as_str)));
-    settings.call_from(Some(&checkpoint), py, |options| {
+    settings.call_from(Some(&checkpoint), py, |options, _| {
         windtunnel::resume(&checkpoint, &changes, &options).map(|run| to_json(&run))
     })
 }
@@ -223,6 +234,21 @@ fn summarise_run(json: &str, top: usize) -> PyResult<String> {
     Ok(summary::run(&run, top))
 }
 
+/// Each side is a file's path, or a name with its JSON.
+#[pyfunction]
+fn compare(py: Python, sides: [(String, Option<String>); 2]) -> PyResult<Answer> {
+    detached(py, || {
+        let [a, b] = sides
+            .map(|(name, text)| text.map_or_else(|| load_result(name.as_ref()), |text| parse_result(&name, &text)));
+        Ok(answer(windtunnel::compare::compare(&a?, &b?), summary::difference))
+    })
+}
+
+#[pyfunction]
+fn write(py: Python, path: PathBuf, text: &str) -> PyResult<()> {
+    detached(py, || bindings::write(&path, text))
+}
+
 #[pyfunction]
 fn parse_bytes(text: &str) -> PyResult<u64> {
     bindings::parse_bytes(text).map_err(raised)
@@ -243,9 +269,11 @@ mod _native {
     #[pymodule_export]
     use super::runtime::Runtime;
     #[pymodule_export]
+    use super::study::{Study, merge};
+    #[pymodule_export]
     use super::{
-        Machine, Workload, calibrate, collective, command, is_workload_setting, load_curve, parse_bytes, resume,
-        scenario, summarise_run, traffic,
+        Machine, Workload, calibrate, collective, command, compare, is_workload_setting, load_curve, parse_bytes,
+        resume, scenario, summarise_run, traffic, write,
     };
 
     #[pymodule_export]

@@ -95,6 +95,11 @@ impl Cast {
         Self::new(wiring, &wiring.calls(), 0..wiring.programs.len() as u32, 0..wiring.communicators.len() as u32)
     }
 
+    /// The plan that a call of any communicator follows.
+    pub fn plan(&self, communicator: CommunicatorId, call: Call) -> PlanId {
+        self.plan_of[&(self.party_of[communicator], call)]
+    }
+
     /// Equal colours make a class. The partition must be equitable: like devices run one program
     /// and reach like communicators by each port, and like communicators have like members.
     ///

@@ -20,7 +20,7 @@ pub fn block_traits(graph: &Graph) -> IdVec<BlockId, Traits> {
         let mut own = Traits::default();
         for kind in graph.blocks[block].ops.iter().map(|&op| &graph.ops[op].kind) {
             let entered = || kind.blocks().filter(|&(_, runs)| runs > 0.0).map(|(inner, _)| traits[inner]);
-            own.acts |= entered().any(|inner| inner.acts) || !(kind.is_control_flow() || *kind == OpKind::Wait);
+            own.acts |= entered().any(|inner| inner.acts) || !kind.only_waits();
             own.varies |= entered().any(|inner| inner.varies) || entered().count() > 1;
             if let OpKind::Send(transfer) | OpKind::Receive(transfer) = kind {
                 own.varies |=

@@ -9,6 +9,7 @@ mod control;
 mod meetings;
 mod period;
 mod progress;
+mod releases;
 mod runtime;
 mod stall;
 mod watch;
@@ -18,6 +19,7 @@ pub use cast::{Cast, Class, ClassId, Party, PartyId, Plan, PlanId, Script, Scrip
 pub use meetings::{MeetingId, TransferId};
 pub use period::{Lap, Period, Snapshot};
 pub use progress::{Numbering, Origins};
+pub use releases::{Release, Seating};
 pub use runtime::{Action, Fault, Runtime, TaskId};
 pub use watch::{Watch, Watchlist};
 pub use wiring::{Call, Communicator, CommunicatorId, Wiring};

@@ -11,6 +11,7 @@ use windtunnel_graph::{BlockId, Graph, OpId, OpKind, ProgramId, Stream, StreamId
 
 use crate::control::{Frame, Stack, Traits, block_traits};
 use crate::meetings::Meetings;
+use crate::releases::{Releases, Seating};
 use crate::watch::Marks;
 use crate::{Cast, ClassId, Lap, MeetingId, PlanId, TransferId, Watch, Wiring};
 
@@ -97,6 +98,7 @@ pub struct Runtime<'a> {
     laps: Vec<Lap>,
     pub watch: Watch<'a>,
     pub(crate) marks: Marks,
+    pub(crate) releases: Option<Releases>,
 }
 
 impl<'a> Runtime<'a> {
@@ -128,6 +130,7 @@ impl<'a> Runtime<'a> {
             laps: Vec::new(),
             watch: Watch::default(),
             marks: Marks::default(),
+            releases: None,
         }
     }
 
@@ -163,6 +166,7 @@ impl<'a> Runtime<'a> {
     fn run_device(&mut self, class: ClassId) -> Result<(), Fault> {
         let graph = self.graph;
         let mut idle_steps = 0;
+        self.releases.iter_mut().for_each(|own| own.resume(class));
         while self.devices[class].blocked_on.is_none() {
             let device = &mut self.devices[class];
             let is_watched = device.is_watched;
@@ -178,7 +182,7 @@ impl<'a> Runtime<'a> {
                 .after
                 .iter()
                 .any(|dependency| self.unfinished_issue(class, dependency.op, dependency.distance).is_some());
-            if has_waits || op.stream != Stream::Main || !(op.kind.is_control_flow() || op.kind == OpKind::Wait) {
+            if has_waits || op.stream != Stream::Main || !op.kind.only_waits() {
                 self.issue(class, id)?;
                 continue;
             }
@@ -252,15 +256,23 @@ impl<'a> Runtime<'a> {
 
     pub(crate) fn release(&mut self, task: TaskId) {
         let Task { class, op, order, seat, .. } = self.tasks[task];
-        match (&self.graph.ops[op].kind, seat) {
-            (_, Some((meeting, seat))) => {
+        let only_waits = self.graph.ops[op].kind.only_waits();
+        if let Some(releases) = &mut self.releases {
+            let seating = |(id, seat): (MeetingId, u32)| {
+                let meeting = &self.meetings.all[id];
+                Seating { meeting: meeting.serial, plan: meeting.plan, seat }
+            };
+            releases.release(task, only_waits, seat.map(seating));
+        }
+        match seat {
+            Some((meeting, seat)) => {
                 self.actions.push(Action::Arrived { class, op, order });
                 self.arrive(meeting, seat);
             }
-            (OpKind::Wait | OpKind::Loop { .. } | OpKind::Branch(_) | OpKind::Call(_), _) => self.finished.push(task),
+            None if only_waits => self.finished.push(task),
             // Communication that a device has no part in passes through the client too, so that
             // a loop of nothing else still yields.
-            _ => {
+            None => {
                 self.set_busy(task, true);
                 self.actions.push(Action::Local { task, class, op, order });
             }
@@ -272,6 +284,7 @@ impl<'a> Runtime<'a> {
         let task = self.tasks.remove(id);
         let (class, op) = (task.class, &self.graph.ops[task.op]);
         self.devices[class].unfinished -= 1;
+        self.releases.iter_mut().for_each(|own| own.retire(id, &task, op.kind.only_waits(), op.stream == Stream::Main));
         if op.stream == Stream::Main {
             self.devices[class].blocked_on = None;
             // Control flow was only waiting, and is yet to be entered.

@@ -40,6 +40,10 @@ pub fn options(words: &[String], checkpoint: Option<&Checkpoint>) -> Result<Opti
     }
 }
 
+pub fn cancelled() -> Error {
+    Error::failure(windtunnel_engine::Failure::Cancelled)
+}
+
 pub fn parse_bytes(text: &str) -> Result<u64, Error> {
     windtunnel_base::units::parse_bytes(text).map_err(Error::input)
 }

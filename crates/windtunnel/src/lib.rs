@@ -28,11 +28,14 @@ mod checkpoint;
 mod collective;
 #[doc(hidden)]
 pub mod command;
+#[doc(hidden)]
+pub mod compare;
 mod compute;
 mod convert;
 mod detail;
 mod error;
 mod error_range;
+mod explain;
 #[doc(hidden)]
 pub mod flags;
 mod flow_file;
@@ -43,10 +46,14 @@ mod machine;
 mod model;
 mod options;
 mod packets;
+mod parallel;
 mod placement;
+mod report;
 mod run;
 mod runtime;
 mod scenario;
+#[doc(hidden)]
+pub mod study;
 mod subject;
 mod traffic;
 mod validation;
@@ -59,6 +66,7 @@ pub use collective::{Collective, CollectiveRun, collective};
 pub use convert::{Converted, convert};
 pub use detail::Fidelity;
 pub use error::{Error, ErrorKind};
+pub use explain::{CauseTime, Explanation, HotLink, PathStep};
 pub use inspection::{CollectiveCount, Inspection, LoopCount};
 pub use load_curve::{LoadCurve, LoadPoint, TrafficPattern, load_curve};
 pub use machine::{FabricSurvey, Machine};

@@ -1,6 +1,7 @@
 //! The log of operations, with ParaGraph's columns.
 
 use windtunnel_base::Picos;
+use windtunnel_base::table::as_text;
 use windtunnel_engine::LogLine;
 use windtunnel_graph::{Graph, OpKind};
 
@@ -20,12 +21,10 @@ pub(crate) fn to_csv(graph: &Graph, lines: &[LogLine]) -> String {
     write(COLUMNS);
     for line in lines.iter().filter(|line| line.finished > line.started) {
         let (name, kind) = (graph.op_name(line.op), &graph.ops[line.op].kind);
-        // A spreadsheet would run a name that starts like a formula.
-        let name = if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { &format!("'{name}") } else { name };
         let opcode = if matches!(kind, OpKind::Compute(_) | OpKind::Copy(_)) { "delay" } else { kind.name() };
         let [ready, started, finished, wall] =
             [line.ready, line.started, line.finished, line.finished - line.started].map(seconds);
-        write([&line.rank.to_string(), name, opcode, &ready, &started, &finished, &wall, &wall]);
+        write([&line.rank.to_string(), &as_text(name), opcode, &ready, &started, &finished, &wall, &wall]);
     }
     String::from_utf8(out.into_inner().unwrap_or_default()).unwrap_or_default()
 }

@@ -70,6 +70,14 @@ impl Machine {
         self.description.resolved.to_toml()
     }
 
+    /// The same machine with more keys changed.
+    pub(crate) fn with(&self, settings: &[String]) -> Result<Self, Error> {
+        let own = &self.description;
+        let description = windtunnel_machine::reload(&own.name, &own.stated, !own.ideal.is_empty(), settings)
+            .map_err(Error::input)?;
+        Ok(Self { description, settings: [&self.settings[..], settings].concat() })
+    }
+
     fn cluster(&self, devices: Option<u32>) -> Result<Cluster, Error> {
         Cluster::new(&self.description, devices.unwrap_or_else(|| self.description.natural_size()))
             .map_err(Error::input)
@@ -94,7 +102,7 @@ impl Machine {
 
     /// An SVG picture of the same fabrics as [`Machine::survey`] gives.
     pub fn draw(&self, devices: Option<u32>) -> Result<String, Error> {
-        Ok(self.cluster(devices)?.draw())
+        Ok(self.cluster(devices)?.draw(None))
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Options {
     pub(crate) stated: stored::Settings,
     pub(crate) detail: crate::detail::Wishes,
     pub(crate) saving: crate::checkpoint::Saving,
+    pub(crate) views: crate::explain::Views,
     progress: Option<Arc<Callback>>,
 }
 
@@ -202,16 +203,38 @@ impl Options {
         self
     }
 
-    /// For running a part of a workload again, in which a table may find no kernel.
-    pub(crate) fn for_a_part(&self) -> Self {
+    /// For running again only to learn the time.
+    pub(crate) fn for_a_rerun(&self) -> Self {
         let mut options = self.clone().log(false);
-        options.detail.keep_only_auto();
-        (options.models.may_miss, options.saving, options.settings.checkpoint_at) = (true, Default::default(), None);
+        (options.saving, options.views) = Default::default();
+        (options.settings.checkpoint_at, options.settings.tracing) = (None, None);
         options
+    }
+
+    /// Likewise for a part of a workload, in which a table may find no kernel.
+    pub(crate) fn for_a_part(&self) -> Self {
+        let mut options = self.for_a_rerun();
+        options.detail.keep_only_auto();
+        options.models.may_miss = true;
+        options
+    }
+
+    /// For work that is only this part of what the progress is about.
+    pub(crate) fn within(&self, part: std::ops::Range<f64>) -> Self {
+        let Some(callback) = self.progress.clone() else { return self.clone() };
+        self.clone().on_progress(move |own| {
+            callback(&Progress { share: part.start + own.share * (part.end - part.start), ..*own })
+        })
+    }
+
+    /// Returns whether to go on.
+    pub(crate) fn report_share(&self, share: f64) -> bool {
+        self.observer().progress(share, Picos::ZERO, None)
     }
 
     /// For what is no single run.
     pub(crate) fn refuse_detail_and_checkpoints(&self, what: &str) -> Result<(), Error> {
+        self.refuse_views(what)?;
         let is_plain = !self.detail.is_asked()
             && self.settings.warm_up.is_none()
             && !self.saving.is_asked()

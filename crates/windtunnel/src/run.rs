@@ -9,10 +9,11 @@ use windtunnel_graph::{CaveatId, Graph, NumberType, OpId, OpKind};
 use windtunnel_machine::Device;
 use windtunnel_models::{Facts, HOST_SOURCE, Purpose};
 
+use crate::explain::Traced;
 use crate::inspection::peak_of_all_devices;
 use crate::machine::serialize_count;
 use crate::subject::Subject;
-use crate::{Error, Fidelity, Machine, Model, Options, Packets, Throughput, Warning, Workload};
+use crate::{Error, Explanation, Fidelity, Machine, Model, Options, Packets, Throughput, Warning, Workload};
 
 /// The most operations, and collectives, that a result lists.
 pub(crate) const LISTED: usize = 100;
@@ -76,6 +77,9 @@ pub struct Run {
     /// That of the checkpoint from which it went on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed_at_s: Option<f64>,
+    /// If [`Options::explain`] or [`Options::report`] asked for it. Its fields stand beside these in the JSON.
+    #[serde(flatten)]
+    pub explanation: Option<Explanation>,
     /// What the prediction rests on.
     pub warnings: Vec<Warning>,
     /// What it took to compute.
@@ -83,6 +87,12 @@ pub struct Run {
     /// If [`Options::log`] asked for it: a CSV line for each operation of each device, with ParaGraph's columns.
     #[serde(skip)]
     pub log: Option<String>,
+    /// If [`Options::timeline`] asked for it: Chrome trace events, which Perfetto opens.
+    #[serde(skip)]
+    pub timeline: Option<String>,
+    /// If [`Options::report`] asked for it: a page of HTML that stands alone.
+    #[serde(skip)]
+    pub report: Option<String>,
 }
 
 /// Means over the devices, which add up to the run's time.
@@ -164,21 +174,31 @@ pub struct Stats {
 }
 
 pub(crate) fn serialize_pairs<S: serde::Serializer>(
-    pairs: &[(String, u128)],
+    pairs: &[(String, impl Serialize)],
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(pairs.iter().map(|(name, bytes)| (name, bytes)))
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }
 
-fn deserialize_pairs<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Vec<(String, u128)>, D::Error> {
-    Ok(IndexMap::<String, u128>::deserialize(deserializer)?.into_iter().collect())
+pub(crate) fn deserialize_pairs<'a, D: serde::Deserializer<'a>, T: Deserialize<'a>>(
+    deserializer: D,
+) -> Result<Vec<(String, T)>, D::Error> {
+    Ok(IndexMap::<String, T>::deserialize(deserializer)?.into_iter().collect())
 }
 
 /// Predicts how long `workload` takes on `machine`.
 pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<Run, Error> {
     let subject = Subject::of(workload, machine, options)?;
-    let mut run = subject.report(machine, options, subject.simulate(None, machine, options)?);
-    add_token_times(&mut run, workload.facts.as_ref(), machine, options).map(|()| run)
+    let own = options.views.prepare(options);
+    let mut outcome = subject.simulate(None, machine, &own)?;
+    let (trace, ops) = (outcome.trace.take(), options.views.report.then(|| outcome.ops.clone()));
+    let mut run = subject.report(machine, options, outcome);
+    add_token_times(&mut run, workload.facts.as_ref(), machine, options)?;
+    if options.views.is_asked() {
+        let traced = Traced::new(workload, &subject.graph, machine, trace)?;
+        traced.add_views(&mut run, &ops.unwrap_or_default(), options)?;
+    }
+    Ok(run)
 }
 
 /// For inference, runs the prefill alone.
@@ -267,6 +287,9 @@ pub(crate) fn report(
         fidelity: outcome.fidelity.map(|own| Fidelity::of(&own, outcome.time, options)),
         checkpoint_at_s: outcome.checkpoints.last().map(|own| own.seconds()),
         resumed_at_s: None,
+        explanation: None,
+        timeline: None,
+        report: None,
         packets: outcome.packets.map(|report| Packets::of(report, outcome.time, machine)),
         log: options.settings.log.then(|| crate::log::to_csv(graph, &outcome.log)),
     }
@@ -394,15 +417,12 @@ fn costliest(graph: &Graph, outcome: &Outcome) -> (Vec<OperationTime>, Vec<Colle
     local.sort_by(|a, b| b.1.busy_s.total_cmp(&a.1.busy_s));
     communicating.sort_by(|a, b| b.1.charged_s.total_cmp(&a.1.charged_s).then(b.1.busy_s.total_cmp(&a.1.busy_s)));
     let operation = |&(id, times): &(OpId, OpTimes)| {
-        let source = graph.ops[id].source.map(|source| graph.sources[source]).unwrap_or_default();
-        let known = |symbol| Some(graph.text(symbol)).filter(|text| !text.is_empty());
-        let location = known(source.file)
-            .map(|file| if source.line > 0 { format!("{file}:{}", source.line) } else { file.into() });
+        let (source, location) = graph.origin(id);
         let (name, kind) = (graph.op_name(id).into(), graph.ops[id].kind.name().into());
         OperationTime {
             name,
             kind,
-            source: known(source.name).map(String::from),
+            source: source.map(String::from),
             location,
             count: times.runs,
             time_s: times.busy_s,

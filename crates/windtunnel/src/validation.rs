@@ -91,6 +91,7 @@ pub fn validate(
         let sum = measured.entry(&entry.name).or_insert((&entry.category, 0.0, 0.0));
         (sum.1, sum.2) = (sum.1 + entry.total_s, sum.2 + entry.count);
     }
+    options.refuse_views("a validation")?;
     let subject = Subject::of(workload, machine, options)?;
     let (graph, outcome) = (&subject.graph, subject.simulate(None, machine, options)?);
     let (mut operations, mut categories) = (IndexMap::<&str, Comparison>::new(), IndexMap::<&str, Comparison>::new());

@@ -182,9 +182,13 @@ fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
     Ok(Workload { graph, picked, facts: None })
 }
 
+pub(crate) fn is_model(source: &str) -> bool {
+    !(text::recognises(source) || goal::recognises(source) || hlo::recognises(source))
+        && windtunnel_models::recognises(source)
+}
+
 fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload> {
-    let is_program = text::recognises(source) || goal::recognises(source) || hlo::recognises(source);
-    if is_program || !windtunnel_models::recognises(source) {
+    if !is_model(source) {
         let graph = read(name, source, &options.common)?;
         return options.refuse_settings(name).map(|()| Workload { graph, picked: None, facts: None });
     } else if !(options.common.trip_counts.is_empty() && options.common.branch_probabilities.is_empty()) {

@@ -50,7 +50,30 @@ impl Resolved {
         }
     }
 
-    fn inline(&self) -> String {
+    /// The entries of a table, or the tables of a list by their names, as `--set` addresses them.
+    pub fn children(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let (entries, items) = match self {
+            Self::Table(entries) => (&entries[..], &[][..]),
+            Self::List(items) => (&[][..], &items[..]),
+            _ => (&[][..], &[][..]),
+        };
+        let named = items.iter().filter_map(|item| match item {
+            Self::Table(own) => own.iter().find_map(|entry| match entry {
+                (key, Self::Text(name)) if key == "name" => Some((name.as_str(), item)),
+                _ => None,
+            }),
+            _ => None,
+        });
+        entries.iter().map(|(key, value)| (key.as_str(), value)).chain(named)
+    }
+
+    /// The value under a dotted key.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        key.split('.').try_fold(self, |value, word| Some(value.children().find(|own| own.0 == word)?.1))
+    }
+
+    /// As a TOML value on one line.
+    pub fn inline(&self) -> String {
         match self {
             Self::Text(text) | Self::Quantity { text, .. } => toml::Value::from(text.as_str()).to_string(),
             Self::Flag(flag) => flag.to_string(),

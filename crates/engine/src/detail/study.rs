@@ -65,7 +65,7 @@ fn run_fluids<'a>(
     factors: Option<&'a Factors>,
     observer: &mut dyn Observer,
 ) -> Result<(Outcome, Tap<'a>), Failure> {
-    let mut simulation = stage.begin(None, Some(Tap::new(&stage.paths, factors, None)))?;
+    let mut simulation = stage.begin_traced(None, Some(Tap::new(&stage.paths, factors, None)))?;
     simulation.run(observer)?;
     let tap = simulation.jobs[0].tap.take().expect("it was given one");
     Ok((simulation.finish()?.0.remove(0), tap))

@@ -11,7 +11,7 @@ use windtunnel_base::{Id, Picos, Slab, id_type};
 use windtunnel_collective::{Costs, EdgeId};
 use windtunnel_graph::{ExpectedRuns, Graph, WorkId};
 use windtunnel_machine::Machine;
-use windtunnel_network::{Message, MessageId, Network};
+use windtunnel_network::{Message, MessageId, Network, Paths};
 use windtunnel_runtime::{Action, Call, Lap, MeetingId, PlanId, Runtime, TransferId, Watchlist};
 
 use crate::detail::{Regions, Tap};
@@ -20,6 +20,7 @@ use crate::ledger::{Account, Ledger};
 use crate::log::Recorder;
 use crate::plan::RunPlan;
 use crate::steady::Steady;
+use crate::trace::{Tracer, Tracing};
 use crate::{Failure, Job, Outcome, Settings};
 
 id_type! {
@@ -85,6 +86,8 @@ pub struct Running<'a> {
     /// `None` if loops are not to be skipped through.
     steady: Option<Steady>,
     recorder: Option<Recorder<'a>>,
+    /// Dropped once the trace is too long.
+    tracer: Option<Box<Tracer<'a>>>,
     events: u64,
     expected_steps: Option<f64>,
     skipped_iterations: u64,
@@ -125,6 +128,7 @@ impl<'a> Running<'a> {
             ledger: Ledger::new(graph.ops.len(), plan.courses.len()),
             steady: (plan.may_repeat && !settings.log).then(Steady::default),
             recorder: settings.log.then(|| Recorder::new(&plan.cast)),
+            tracer: None,
             events: 0,
             expected_steps: None,
             skipped_iterations: 0,
@@ -142,6 +146,12 @@ impl<'a> Running<'a> {
         (self.runtime.watch.detail, self.runtime.watch.counts_runs) = (detail.map(|own| &own.list), counts_runs);
         (self.detail, self.tap) = (detail, tap);
         self.steady.take_if(|_| counts_runs);
+    }
+
+    /// Call at time zero.
+    pub fn trace(&mut self, paths: &'a Paths, tracing: Tracing) {
+        self.runtime.note_releases(true);
+        self.tracer = Some(Tracer::new(self.graph, self.machine, self.plan, paths, tracing).into());
     }
 
     pub fn set_alarm(&mut self, alarm: Option<&'a Watchlist>) {
@@ -211,9 +221,10 @@ impl<'a> Running<'a> {
     #[inline]
     pub fn advance(&mut self, now: Picos) -> u64 {
         let mut count = 0;
-        self.devices.advance(now, &mut self.ledger, |task, started| {
-            self.recorder.iter_mut().for_each(|recorder| recorder.end_task(now, task, started));
-            self.runtime.finish_task(task);
+        self.devices.advance(now, &mut self.ledger, |ended| {
+            self.recorder.iter_mut().for_each(|recorder| recorder.end_task(now, ended.task, ended.started));
+            self.runtime.finish_task(ended.task);
+            self.tracer.iter_mut().for_each(|tracer| tracer.end_task(now, &ended));
             count += 1;
         });
         if count > 0 {
@@ -231,6 +242,9 @@ impl<'a> Running<'a> {
     /// The share that is done.
     pub fn progress(&mut self) -> Result<f64, Failure> {
         self.recorder.as_ref().map_or(Ok(()), Recorder::check_size)?;
+        if self.tracer.take_if(|tracer| tracer.is_too_long()).is_some() {
+            self.runtime.note_releases(false);
+        }
         let expected = self.expected_steps.unwrap_or_else(|| self.expected_steps());
         Ok((self.ledger.get(Account::Steps) as f64 / *self.expected_steps.insert(expected)).min(1.0))
     }
@@ -239,11 +253,12 @@ impl<'a> Running<'a> {
         self.runtime.check_finished()?;
         let outcome = self.outcome(&self.ledger, self.latest - self.start);
         let log = self.recorder.map(Recorder::finish).transpose()?.unwrap_or_default();
-        Ok(Outcome { log, ..outcome })
+        Ok(Outcome { log, trace: self.tracer.map(|tracer| tracer.finish(&self.ledger)), ..outcome })
     }
 
     #[inline]
     fn start(&mut self, action: Action, shared: &mut Shared) {
+        self.tracer.iter_mut().for_each(|tracer| tracer.hear(shared.now, action, &mut self.runtime));
         match action {
             Action::Whole { meeting, plan } => {
                 let passage = self.passages.insert(Passage { meeting, plan, stage: 0, turn: 0 });
@@ -251,6 +266,9 @@ impl<'a> Running<'a> {
             }
             Action::Transfer { id, plan, edge, follows, opens } => {
                 let mut message = self.transfer_message(id, plan, edge, follows, opens, shared);
+                if self.tracer.is_some() {
+                    self.trace_transfer(&message, id, plan, edge, shared.now);
+                }
                 if self.tap.is_some() {
                     self.pass_tap(&mut message, self.runtime.origin(id).0, plan, Some(edge), shared.now);
                 }
@@ -287,8 +305,20 @@ impl<'a> Running<'a> {
             .for_each(|(tap, phase)| tap.send(now, (phase, plan), have_all_arrived, message));
     }
 
+    fn trace_transfer(&mut self, message: &Message, id: TransferId, plan: PlanId, edge: EdgeId, now: Picos) {
+        let Some((tracer, script)) = self.tracer.as_mut().zip(self.plan.cast.plans[plan].script) else { return };
+        let (graph, level) = (&self.plan.cast.scripts[script].graph, self.plan.courses[plan].connections[edge].level);
+        let seats = [graph.edges[edge].from, graph.edges[edge].to].map(|node| graph.nodes[node].member);
+        let level = level.unwrap_or(self.plan.courses[plan].levels[0][0]);
+        tracer.send(now, message, self.runtime.serial(self.runtime.origin(id).0), Some(seats), [level; 2]);
+    }
+
     fn send_stage(&mut self, id: PassageId, shared: &mut Shared) {
-        let (Passage { meeting, plan, .. }, mut message) = (self.passages[id], self.stage_message(id, shared));
+        let (Passage { meeting, plan, stage, .. }, mut message) = (self.passages[id], self.stage_message(id, shared));
+        if let Some(tracer) = &mut self.tracer {
+            let levels = self.plan.courses[plan].levels[stage as usize];
+            tracer.send(shared.now, &message, self.runtime.serial(meeting), None, levels);
+        }
         if self.tap.is_some() {
             self.pass_tap(&mut message, meeting, plan, None, shared.now);
         }
@@ -345,6 +375,7 @@ impl<'a> Running<'a> {
     pub fn deliver(&mut self, message: MessageId, shared: &mut Shared) {
         self.count(shared.now, 1);
         self.tap.iter_mut().for_each(|tap| tap.deliver(shared.now, message));
+        self.tracer.iter_mut().for_each(|tracer| tracer.deliver(shared.now, message));
         let id = match Carried::by(message) {
             Carried::Transfer(transfer) => return self.runtime.finish_transfer(transfer),
             Carried::Passage(id) => id,
@@ -376,7 +407,7 @@ impl<'a> Running<'a> {
         let steps_of_program = |program| {
             let steps = |kind: &windtunnel_graph::OpKind| match Call::of(kind) {
                 Some(call) => steps_of_call.get(&call).copied().unwrap_or(1.0),
-                None => f64::from(!kind.is_control_flow() && kind.name() != "wait"),
+                None => f64::from(!kind.only_waits()),
             };
             ExpectedRuns::of(self.graph, program)
                 .0

@@ -61,7 +61,13 @@ impl Running<'_> {
                 let ((period, repeats), time) =
                     (self.runtime.period_since(&earlier.snapshot)?, shared.now - earlier.at);
                 let repeats = room.and_then(|room| room.checked_div(time.0)).map_or(repeats, |most| most.min(repeats));
-                (repeats > 0).then(|| Jump { period, time, gains: self.ledger.gains_since(earlier.mark), repeats })
+                let is_recorded = self.tracer.as_ref().is_some_and(|own| own.has_room_for(shared.now, time, repeats));
+                (repeats > 0 && !is_recorded).then(|| Jump {
+                    period,
+                    time,
+                    gains: self.ledger.gains_since(earlier.mark),
+                    repeats,
+                })
             });
             if jump.is_none() {
                 steady.remember(lap, moment);
@@ -87,6 +93,7 @@ impl Running<'_> {
             let time = jump.time.times(repeats);
             self.ledger.repeat(&jump.gains, repeats);
             self.devices.skip(time);
+            self.tracer.iter_mut().for_each(|tracer| tracer.skip(shared.now, jump.time, repeats));
             shared.network.skip(time);
             (shared.now, self.latest) = (shared.now + time, self.latest + time);
             self.skipped_iterations =

@@ -49,6 +49,8 @@ pub struct Course {
     pub seconds: f64,
     /// Empty for a scripted call, which has connections instead.
     pub stages: Vec<(Stage, PathId)>,
+    /// For each stage, the fabrics that set its latency and its bandwidth.
+    pub levels: Vec<[usize; 2]>,
     pub connections: Arc<IdVec<EdgeId, Connection>>,
     /// For one communicator and each byte of buffer: bytes sent, and bytes into each fabric.
     pub sent: f64,
@@ -211,6 +213,7 @@ fn chart_courses(
                 startup: timing.startup,
                 seconds: timing.seconds,
                 stages,
+                levels: timing.stages.iter().map(|stage| routed.levels(stage.phase)).collect(),
                 connections: connections.clone(),
                 sent: routed.sent,
                 fabric_shares: routed.fabric_shares.clone(),

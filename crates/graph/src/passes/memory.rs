@@ -1,8 +1,9 @@
-//! Peak device memory from buffer lifetimes.
+//! Device memory from buffer lifetimes.
 
 use rustc_hash::FxHashMap;
+use windtunnel_base::IdVec;
 
-use crate::{BlockId, Graph, OpKind, ProgramId};
+use crate::{BlockId, Graph, OpKind, Program, ProgramId};
 
 /// How a stretch of code moves the bytes in use, relative to its start.
 #[derive(Clone, Copy, Default)]
@@ -36,4 +37,38 @@ pub fn peak_memory(graph: &Graph, program: ProgramId) -> u64 {
         profiles.insert(block, profile);
     }
     u64::try_from(profiles[&program.entry].peak.saturating_add(program.resident_bytes.into())).unwrap_or(u64::MAX)
+}
+
+/// The memory in use at any place of a program, taking branches that are past at their worst.
+pub struct MemoryLevels(IdVec<BlockId, Vec<i128>>);
+
+impl MemoryLevels {
+    /// Keeps for each block what is in use, beyond its start, during each operation and then after the last.
+    pub fn of(graph: &Graph) -> Self {
+        let mut levels: IdVec<BlockId, Vec<i128>> = IdVec::filled(Vec::new(), graph.blocks.len());
+        for block in graph.blocks_inside_out(graph.programs.values().map(|program| program.entry)) {
+            let (mut own, mut level) = (Vec::new(), 0i128);
+            for op in graph.blocks[block].ops.iter().map(|&op| &graph.ops[op]) {
+                level = level.saturating_add(op.allocates.into());
+                own.push(level);
+                let entered = op.kind.blocks().filter(|&(_, runs)| runs > 0.0);
+                let net = entered.filter_map(|(inner, _)| levels[inner].last().copied()).max().unwrap_or(0);
+                let trips = if let OpKind::Loop { trips, .. } = op.kind { trips } else { 1 };
+                level = level.saturating_add(net.saturating_mul(trips.into())).saturating_sub(op.frees.into());
+            }
+            own.push(level);
+            levels[block] = own;
+        }
+        Self(levels)
+    }
+
+    /// `position` has each open block with the place of its present operation and its iteration, and nothing after the end.
+    pub fn at(&self, program: &Program, position: impl Iterator<Item = (BlockId, u32, u64)>) -> u64 {
+        let net = |block: BlockId| self.0[block].last().copied().unwrap_or(0);
+        let level = |(block, index, iteration): (BlockId, u32, u64)| {
+            self.0[block][index as usize].saturating_add(net(block).saturating_mul(iteration.into()))
+        };
+        let gained = position.map(level).reduce(i128::saturating_add).unwrap_or_else(|| net(program.entry));
+        gained.saturating_add(program.resident_bytes.into()).clamp(0, u64::MAX.into()) as u64
+    }
 }

@@ -4,6 +4,6 @@ mod memory;
 mod stretch;
 mod totals;
 
-pub use memory::peak_memory;
+pub use memory::{MemoryLevels, peak_memory};
 pub use stretch::stretch;
 pub use totals::{ExpectedRuns, Totals};

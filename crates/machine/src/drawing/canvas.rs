@@ -2,6 +2,8 @@
 
 use windtunnel_base::printable;
 
+use super::heat::Joint;
+
 pub type Point = (f64, f64);
 
 pub const WIDTH: f64 = 960.0;
@@ -36,7 +38,8 @@ impl Pen {
 #[derive(Default)]
 pub struct Canvas {
     areas: String,
-    links: String,
+    /// Each with its course.
+    pub links: Vec<(String, Pen, Joint)>,
     nodes: String,
     pub height: f64,
     pub legend: Vec<(Pen, String)>,
@@ -45,21 +48,16 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    pub fn line(&mut self, from: Point, to: Point, pen: Pen) {
-        self.path(format!("M{:.0} {:.0}L{:.0} {:.0}", from.0, from.1, to.0, to.1), pen);
+    pub fn line(&mut self, from: Point, to: Point, pen: Pen, joint: Joint) {
+        self.links.push((format!("M{:.0} {:.0}L{:.0} {:.0}", from.0, from.1, to.0, to.1), pen, joint));
     }
 
     /// A line whose middle lies `bulge` to the left of the straight way.
-    pub fn arc(&mut self, from: Point, to: Point, bulge: f64, pen: Pen) {
+    pub fn arc(&mut self, from: Point, to: Point, bulge: f64, pen: Pen, joint: Joint) {
         let (across, down) = (to.0 - from.0, to.1 - from.1);
         let scale = 2.0 * bulge / (across * across + down * down).sqrt().max(1.0);
         let (x, y) = ((from.0 + to.0) / 2.0 + down * scale, (from.1 + to.1) / 2.0 - across * scale);
-        self.path(format!("M{:.0} {:.0}Q{x:.0} {y:.0} {:.0} {:.0}", from.0, from.1, to.0, to.1), pen);
-    }
-
-    fn path(&mut self, course: String, Pen { colour, width, is_dashed }: Pen) {
-        let dashes = if is_dashed { " stroke-dasharray=\"4 3\"" } else { "" };
-        self.links += &format!("<path d=\"{course}\" stroke=\"{colour}\" stroke-width=\"{width:.1}\"{dashes}/>\n");
+        self.links.push((format!("M{:.0} {:.0}Q{x:.0} {y:.0} {:.0} {:.0}", from.0, from.1, to.0, to.1), pen, joint));
     }
 
     /// A shaded box around things that belong together.
@@ -96,7 +94,12 @@ impl Canvas {
     }
 
     pub fn to_svg(&self) -> String {
-        format!("{}<g fill=\"none\" stroke-opacity=\"0.8\">\n{}</g>\n{}", self.areas, self.links, self.nodes)
+        let path = |(course, Pen { colour, width, is_dashed }, _): &(String, Pen, Joint)| {
+            let dashes = if *is_dashed { " stroke-dasharray=\"4 3\"" } else { "" };
+            format!("<path d=\"{course}\" stroke=\"{colour}\" stroke-width=\"{width:.1}\"{dashes}/>\n")
+        };
+        let links: String = self.links.iter().map(path).collect();
+        format!("{}<g fill=\"none\" stroke-opacity=\"0.8\">\n{links}</g>\n{}", self.areas, self.nodes)
     }
 }
 

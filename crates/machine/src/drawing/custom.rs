@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use windtunnel_base::units::{show_count, show_si};
 
 use super::canvas::{COLOURS, Canvas, INK, MARGIN, Pen, Point, WIDTH, on_circle};
+use super::heat::Joint;
 use crate::survey::show_switches;
 use crate::topology::{Custom, Topology};
 
@@ -32,13 +33,13 @@ pub fn draw(custom: &Custom) -> Canvas {
     let class = |rate: f64| rates.partition_point(|&known| known < rate) * COLOURS.len().min(rates.len()) / rates.len();
     let pen = |rate: f64| Pen::solid(COLOURS[class(rate)]).wide(1.2 + 0.4 * class(rate) as f64);
     for (ends, &(rate, _)) in &bundles {
-        let [from, to] = ends.map(|node| places[&node]);
+        let ([from, to], joint) = (ends.map(|node| places[&node]), Joint::between(ends[0], ends[1]));
         if from.1 == to.1 && !plan.switches.is_empty() {
             let (left, right) = if from.0 < to.0 { (from, to) } else { (to, from) };
             let bulge = 12.0 + (right.0 - left.0) / 40.0;
-            canvas.arc(left, right, if ends[0] < plan.devices { -bulge } else { bulge }, pen(rate));
+            canvas.arc(left, right, if ends[0] < plan.devices { -bulge } else { bulge }, pen(rate), joint);
         } else {
-            canvas.line(from, to, pen(rate));
+            canvas.line(from, to, pen(rate), joint);
         }
     }
     for alike in rates.chunk_by(|a, b| class(*a) == class(*b)) {

@@ -3,6 +3,7 @@
 use windtunnel_base::units::show_count;
 
 use super::canvas::{COLOURS, Canvas, INK, Pen, WIDTH, on_circle};
+use super::heat::Joint;
 use super::show_link;
 use crate::Fabric;
 use crate::topology::Dragonfly;
@@ -26,6 +27,7 @@ pub fn draw(dragonfly: &Dragonfly, spec: &Fabric) -> Canvas {
     let place = |router: u32| slot(router / size * per_group + router % size);
     let hub = |group: u32| on_circle(centre, radius - 50.0, group * per_group + routers / 2, slots);
     let (local, global) = (Pen::solid(COLOURS[0]), Pen::solid(COLOURS[1]));
+    let whole = |group: u32| group * size..(group + 1) * size;
     let is_bundled = groups > 1 && (routers < size || dragonfly.parallel > 8);
     for group in 0..groups {
         let members = group * size..group * size + routers;
@@ -33,10 +35,10 @@ pub fn draw(dragonfly: &Dragonfly, spec: &Fabric) -> Canvas {
             canvas.switch(place(router), 22.0, INK, &router.to_string());
             for peer in router + 1..members.end {
                 let bulge = if peer == router + 1 { 0.0 } else { 12.0 + 8.0 * f64::from(peer - router) };
-                canvas.arc(place(router), place(peer), bulge, local);
+                canvas.arc(place(router), place(peer), bulge, local, Joint::between(router, peer));
             }
             if is_bundled {
-                canvas.line(place(router), hub(group), global.wide(0.7));
+                canvas.line(place(router), hub(group), global.wide(0.7), Joint::Nodes(whole(group), 0..u32::MAX));
             }
         }
         if routers < size {
@@ -44,12 +46,12 @@ pub fn draw(dragonfly: &Dragonfly, spec: &Fabric) -> Canvas {
         }
         for other in group + 1..groups {
             if is_bundled {
-                canvas.line(hub(group), hub(other), global.wide(1.6));
+                canvas.line(hub(group), hub(other), global.wide(1.6), Joint::Nodes(whole(group), whole(other)));
                 continue;
             }
             for copy in 0..dragonfly.parallel {
                 let ends = [dragonfly.gateway(group, other, copy).0, dragonfly.gateway(other, group, copy).0];
-                canvas.line(place(ends[0]), place(ends[1]), global);
+                canvas.line(place(ends[0]), place(ends[1]), global, Joint::between(ends[0], ends[1]));
             }
         }
     }

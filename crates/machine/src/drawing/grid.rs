@@ -3,6 +3,7 @@
 use windtunnel_base::units::show_count;
 
 use super::canvas::{COLOURS, Canvas, INK, Pen, Point, WIDTH, on_circle};
+use super::heat::Joint;
 use super::show_link;
 use crate::Fabric;
 use crate::topology::{Grid, Wiring};
@@ -40,7 +41,7 @@ fn circle(canvas: &mut Canvas, grid: &Grid, axis: usize) -> Vec<(u32, Point)> {
     let place = |index| on_circle((WIDTH / 2.0, radius + 22.0), radius, index, shown + u32::from(shown < size));
     for from in 0..shown {
         let peers = (from + 1..shown).filter(|&to| is_complete || to == from + 1 || to - from == size - 1);
-        peers.for_each(|to| canvas.line(place(from), place(to), Pen::solid(COLOURS[0])));
+        peers.for_each(|to| canvas.line(place(from), place(to), Pen::solid(COLOURS[0]), Joint::between(from, to)));
     }
     if shown < size {
         canvas.gap(place(shown));
@@ -82,9 +83,10 @@ fn lattice(canvas: &mut Canvas, grid: &Grid, axes: &[usize]) -> Vec<(u32, Point)
     {
         let (pen, coordinate) = (Pen::solid(COLOURS[view]), grid.coordinate(router, axis));
         for step in (1..shown[view] - coordinate).take(if is_complete { usize::MAX } else { 1 }) {
+            let joint = Joint::between(router, grid.with_coordinate(router, axis, coordinate + step));
             match step {
-                1 => canvas.line(at, moved(at, view, 1.0), pen),
-                _ => canvas.arc(at, moved(at, view, step.into()), 9.0 + 3.0 * f64::from(step), pen.wide(0.8)),
+                1 => canvas.line(at, moved(at, view, 1.0), pen, joint),
+                _ => canvas.arc(at, moved(at, view, step.into()), 9.0 + 3.0 * f64::from(step), pen.wide(0.8), joint),
             }
         }
         let stub = 26.0 / (steps[view].0.powi(2) + steps[view].1.powi(2)).sqrt();
@@ -94,13 +96,14 @@ fn lattice(canvas: &mut Canvas, grid: &Grid, axes: &[usize]) -> Vec<(u32, Point)
                 continue;
             }
             let peer = grid.neighbour(router, axis, forwards);
+            let joint = Joint::between(router, peer);
             // In depth, all the wrap-around links would hide the rest.
             match place(peer).filter(|_| !is_deep || router == 0 || peer == 0) {
-                Some(to) if !forwards && grid.is_twisted(axis) => canvas.line(at, to, pen.dashed()),
-                Some(to) if !forwards => canvas.arc(at, to, 18.0, pen.dashed()),
+                Some(to) if !forwards && grid.is_twisted(axis) => canvas.line(at, to, pen.dashed(), joint),
+                Some(to) if !forwards => canvas.arc(at, to, 18.0, pen.dashed(), joint),
                 Some(_) => {}
                 None => {
-                    canvas.line(at, moved(at, view, sign * stub), if is_cropped { pen } else { pen.dashed() });
+                    canvas.line(at, moved(at, view, sign * stub), if is_cropped { pen } else { pen.dashed() }, joint);
                     has_stubs = true;
                 }
             }

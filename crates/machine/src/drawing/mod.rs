@@ -4,6 +4,7 @@ mod canvas;
 mod custom;
 mod dragonfly;
 mod grid;
+mod heat;
 mod tree;
 
 use canvas::{Canvas, GREY, INK, MARGIN, WIDTH, clipped, escaped, text};
@@ -20,15 +21,18 @@ const LINE_HEIGHT: f64 = 18.0;
 const CHARACTER_WIDTH: f64 = 6.8;
 
 impl Cluster {
-    /// One self-contained SVG, with a titled panel for each fabric in use.
-    pub fn draw(&self) -> String {
+    /// One self-contained SVG, with a titled panel for each fabric in use. `busy` colours the links: for each, the share
+    /// of the time for which it was in use.
+    pub fn draw(&self, busy: Option<&[f64]>) -> String {
         let title = format!("{}, {}", clipped(&self.machine().name, 60), show_count(self.devices().into(), "device"));
         let mut page = Page { body: text((MARGIN, 34.0), 19.0, INK, "font-weight=\"bold\"", &title), y: 40.0 };
         if self.fabrics.is_empty() {
             page.paragraph("One device uses no fabric.", GREY);
         }
         for (fabric, survey) in self.fabrics.iter().zip(self.survey()) {
-            page.panel(&survey, picture(fabric));
+            let mut canvas = picture(fabric);
+            busy.into_iter().for_each(|shares| heat::colour(&mut canvas, fabric, shares));
+            page.panel(&survey, canvas);
         }
         let size = format!("width=\"{WIDTH}\" height=\"{:.0}\"", page.y + 20.0);
         format!(
@@ -90,7 +94,12 @@ impl Page {
             if x + width > WIDTH {
                 (x, self.y) = (MARGIN, self.y + LINE_HEIGHT);
             }
-            legend.line((x, self.y - 4.0), (x + 24.0, self.y - 4.0), pen.wide(pen.width.max(2.0)));
+            legend.line(
+                (x, self.y - 4.0),
+                (x + 24.0, self.y - 4.0),
+                pen.wide(pen.width.max(2.0)),
+                heat::Joint::Links(0..0),
+            );
             self.body += &text((x + 30.0, self.y), 12.0, INK, "", meaning);
             x += width;
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use windtunnel_base::units::show_count;
 
 use super::canvas::{COLOURS, Canvas, GREY, INK, MARGIN, Pen, WIDTH};
+use super::heat::Joint;
 use super::show_link;
 use crate::fabric::BuiltFabric;
 use crate::survey::show_switches;
@@ -46,7 +47,7 @@ pub fn draw(tree: &FatTree, fabric: &BuiltFabric) -> Canvas {
         let x = (extent.0 + extent.1) / 2.0;
         let rail_colour = |nic: u32| COLOURS[(nic % tree.rails) as usize % COLOURS.len()];
         for &(&nic, &place) in &below {
-            canvas.line((place, foot - 10.0), (x, row(0) + 10.0), Pen::solid(rail_colour(nic)));
+            canvas.line((place, foot - 10.0), (x, row(0) + 10.0), Pen::solid(rail_colour(nic)), Joint::Nic(nic));
         }
         let follows_rail = tree.rails > 1 && (tree.trees > 1 || tree.tiers > 1);
         let (colour, label) = match follows_rail {
@@ -113,12 +114,13 @@ fn join(canvas: &mut Canvas, tree: &FatTree, tier: usize, children: &[Group], y:
     }
     for &(switch, x) in &switches {
         canvas.switch((x, y), (slot - 4.0).min(46.0), INK, "");
-        let below = children.iter().flat_map(|child| &child.switches);
-        for &(_, from) in below.filter(|(child, _)| parents(*child).contains(&switch)) {
+        let below = children.iter().flat_map(|child| child.switches.iter().map(move |own| (child, own)));
+        for (child, &(_, from)) in below.filter(|(_, own)| parents(own.0).contains(&switch)) {
             canvas.line(
                 (from, y + ROW - 10.0),
                 (x, y + 10.0),
                 Pen::solid(GREY).wide(if switches.len() > 8 { 0.4 } else { 0.9 }),
+                Joint::Links(tree.uplinks(tier - 1, child.tree, child.port)),
             );
         }
     }

@@ -5,7 +5,7 @@ use windtunnel_base::keys::section::*;
 use windtunnel_base::keys::tree::Value;
 use windtunnel_graph::NumberType;
 
-use crate::{Chip, Device};
+use crate::{Bill, Chip, Device};
 
 const CHIP_KEYS: [&str; 15] = [
     "narrow_efficiency",
@@ -35,6 +35,7 @@ pub fn read(section: &mut Section) -> Result<Device> {
         memory_efficiency: section.or("memory_efficiency", EFFICIENCY, "1")?,
         launch_overhead: section.or("launch_overhead", TIME, "0 us")?,
         chip: chip(section)?,
+        cost: section.nested("cost", Bill::of_device)?,
     })
 }
 

@@ -5,6 +5,7 @@ mod device;
 mod faults;
 mod layers;
 mod packet;
+mod scaling;
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ use windtunnel_base::{Diagnostic, Result};
 pub use faults::read_faults;
 
 use crate::topology::{Blueprint, SHAPE_KEYS};
-use crate::{Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
+use crate::{Bill, Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
 
 /// Routes keep the fabrics that they cross in one byte.
 pub const MAX_FABRICS: usize = 8;
@@ -37,8 +38,18 @@ pub fn reload(name: &str, stated: &str, is_ideal: bool, settings: &[String]) -> 
     )
 }
 
+/// Factors apply after all other settings, one after another.
 fn build(name: &str, mut tree: Node, from_preset: bool, settings: &[String]) -> Result<Machine> {
-    layers::apply_settings(&mut tree, settings)?;
+    let plain: Vec<_> = settings.iter().filter(|own| scaling::split(own).is_none()).cloned().collect();
+    layers::apply_settings(&mut tree, &plain)?;
+    for (key, factor) in settings.iter().filter_map(|own| scaling::split(own)) {
+        let settings = scaling::expand(&read(name, tree.clone(), from_preset)?.resolved, key, factor)?;
+        layers::apply_settings(&mut tree, &settings)?;
+    }
+    read(name, tree, from_preset)
+}
+
+fn read(name: &str, tree: Node, from_preset: bool) -> Result<Machine> {
     let stated = tree.to_toml();
     let mut top = Section::new("", tree)?;
     top.expect(&["description", "uncalibrated", "device", "library", "fabric", "fault"]);
@@ -181,6 +192,7 @@ fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
         costs,
         protocols: section.nested("protocol", |table| protocols(table, costs))?,
         packet: section.nested("packet", packet::read)?,
+        cost: section.nested("cost", |table| Bill::of_fabric(table, bandwidth))?,
         is_cabled: false,
         blueprint,
     };

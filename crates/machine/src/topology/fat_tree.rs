@@ -194,6 +194,14 @@ impl FatTree {
         tally(crowd.iter().map(|&(nic, count)| (*firsts.entry(self.switch_of(nic)).or_insert(nic), count)))
     }
 
+    /// The links, up and down, of the group of `tier` that lies over a port; none if they are not modelled.
+    pub fn uplinks(&self, tier: usize, tree: u32, port: u32) -> std::ops::Range<u32> {
+        let level = self.levels[tier];
+        let count = 2 * if self.is_cabled { level.uplinks } else { u32::from(tier == 0 && self.links > 0) };
+        let first = level.first_link as u32 + count * (tree * level.groups + port / level.ports);
+        first..first + count
+    }
+
     /// Spraying makes one link of a leaf's uplinks. No link above them can fill, and they only
     /// if they are slower than the links below the leaf together.
     fn sprayed_uplink(&self, tree: u32, port: u32) -> u32 {

@@ -17,7 +17,7 @@ fn the_pictures_in_the_manual_are_fresh() {
         ("dragonfly", named("A dragonfly", "topology = 'dragonfly'; routers_per_group = 4; global_links = 1"), 40),
     ] {
         let path = format!("{}/../../docs/images/fabric-{name}.svg", env!("CARGO_MANIFEST_DIR"));
-        let picture = Cluster::new(&machine, devices).unwrap().draw();
+        let picture = Cluster::new(&machine, devices).unwrap().draw(None);
         if std::env::var_os("UPDATE_IMAGES").is_some() {
             std::fs::write(&path, &picture).unwrap();
         }
@@ -29,7 +29,7 @@ fn the_pictures_in_the_manual_are_fresh() {
 #[test]
 fn a_large_fabric_is_drawn_in_part_and_says_so() {
     for keys in ROUTINGS.iter().filter(|keys| !keys.contains("shape")) {
-        let picture = cluster(&["topology = 'switch'; size = 4", keys], 4 * 18).draw();
+        let picture = cluster(&["topology = 'switch'; size = 4", keys], 4 * 18).draw(None);
         assert_eq!(["f0: switch", "f1: "].map(|title| picture.matches(title).count()), [1, 1], "{keys}");
     }
     for (name, settings) in [
@@ -38,7 +38,7 @@ fn a_large_fabric_is_drawn_in_part_and_says_so() {
         ("wafer-scale", &[]),
         ("dgx-h100", &["fabric.scale_out.topology=dragonfly", "fabric.scale_out.routers_per_group=64"]),
     ] {
-        let picture = Cluster::new(&preset(name, settings), 1 << 20).unwrap().draw();
+        let picture = Cluster::new(&preset(name, settings), 1 << 20).unwrap().draw(None);
         assert!(picture.len() < 120_000 && picture.contains("A part is drawn"), "{name}: {}", picture.len());
     }
 }
@@ -47,7 +47,7 @@ fn a_large_fabric_is_drawn_in_part_and_says_so() {
 fn names_stay_text() {
     let text = machine_text(&[r#"topology = 'custom'; links = [{ from = 1, to = "<a>&\u0000\uffff" }]"#]);
     let machine = Machine { name: "</title><script>".into(), ..read(text.replace("f0", "<b>\"x\""), &[]).unwrap() };
-    let picture = Cluster::new(&machine, 2).unwrap().draw();
+    let picture = Cluster::new(&machine, 2).unwrap().draw(None);
     for escaped in ["&lt;/title&gt;&lt;script&gt;", "&lt;b&gt;&quot;x&quot;", "&lt;a&gt;&amp;\u{fffd}\u{fffd}"] {
         assert!(picture.contains(escaped), "{escaped}");
     }
@@ -62,7 +62,7 @@ proptest! {
     fn a_picture_shows_every_cable_or_says_what_it_leaves_out(
         wiring in prop_oneof![wiring::grids(), wiring::trees(), wiring::dragonflies(), wiring::customs()],
     ) {
-        let picture = wiring.build().draw();
+        let picture = wiring.build().draw(None);
         let panel = picture.rsplit("<g transform").next().unwrap();
         let lines = panel.split("</g>").next().unwrap().matches("<path").count();
         let undrawn = if panel.contains("Each box is a router") { wiring.devices } else { 0 };

@@ -39,7 +39,7 @@ fn exercise(machine: Result<Machine>, devices: Option<u32>) -> Result<(), TestCa
         }
     }
     prop_assert!(cluster.survey().iter().all(|survey| survey.bisection_bandwidth.is_finite()));
-    let picture = cluster.draw();
+    let picture = cluster.draw(None);
     prop_assert!(
         picture.len() < 100_000 * (1 + cluster.levels()) && !picture.contains("NaN") && !picture.contains("inf")
     );

@@ -47,7 +47,7 @@ pub struct Layout {
 }
 
 /// The first and the last stage also have the embedding and the loss, so they are the last to get an extra layer.
-fn spread(layers: u32, stages: u32) -> Vec<u32> {
+pub fn spread(layers: u32, stages: u32) -> Vec<u32> {
     let turn = |stage: u32| if stage == stages - 1 { stage } else { (stage + stages - 2) % (stages - 1) };
     (0..stages).map(|stage| layers / stages + u32::from(turn(stage) < layers % stages)).collect()
 }

@@ -8,15 +8,17 @@ mod model;
 
 pub use job::{Job, Recompute, Serving, Software};
 pub use layers::{is_own_setting, recognises};
-pub use layout::{Layout, Schedule};
+pub use layout::{Layout, Schedule, spread};
 pub use model::{Experts, Model};
 use windtunnel_base::keys::Resolved;
 use windtunnel_base::keys::section::*;
+use windtunnel_base::keys::tree::{Node, position};
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::Caveat;
 
 use crate::dlrm::Dlrm;
 
+#[derive(Clone)]
 pub struct Config {
     pub file: String,
     pub model: Model,
@@ -49,7 +51,27 @@ pub fn counts(section: &mut Section, key: &str) -> Result<Option<Vec<u32>>> {
 }
 
 pub fn read(file: &str, text: &str, settings: &[String], devices: Option<u32>) -> Result<Workload> {
-    let (tree, mut caveats) = layers::stack(file, text, settings)?;
+    let (tree, caveats) = layers::stack(file, text, settings)?;
+    let workload = of_tree(file, tree, caveats, devices)?;
+    if let Workload::Transformer(own) = &workload {
+        own.layout.check(&own.model, &own.job, own.serving.is_some()).map_err(|error| error.in_file(file))?;
+    }
+    Ok(workload)
+}
+
+/// A transformer whose layout need not work, and the keys that its `[parallel]` states.
+pub fn read_unchecked(file: &str, text: &str, settings: &[String]) -> Result<Option<(Config, Vec<String>)>> {
+    let (mut tree, caveats) = layers::stack(file, text, settings)?;
+    let top = tree.table_mut()?;
+    let parallel = position(top, "parallel").map(|index| top[index].1.table_mut()).transpose()?;
+    let stated = parallel.into_iter().flatten().map(|entry| entry.0.clone()).collect();
+    Ok(match of_tree(file, tree, caveats, None)? {
+        Workload::Transformer(config) => Some((*config, stated)),
+        Workload::Dlrm(_) => None,
+    })
+}
+
+fn of_tree(file: &str, tree: Node, mut caveats: Vec<Caveat>, devices: Option<u32>) -> Result<Workload> {
     let mut top = Section::new("", tree)?;
     top.note("version", Resolved::Number(layers::VERSION as f64));
     if top.has("dlrm") {
@@ -70,7 +92,6 @@ pub fn read(file: &str, text: &str, settings: &[String], devices: Option<u32>) -
         let own = job.global_batch / layout.data;
         job.micro_batch = if own.is_multiple_of(layout.pipeline) { own / layout.pipeline } else { own }.max(1);
     }
-    layout.check(&model, &job, serving.is_some()).map_err(|error| error.in_file(file))?;
     let resolved = top.finish()?;
     Ok(Workload::Transformer(
         Config { file: file.into(), model, job, serving, layout, software, resolved, caveats }.into(),

@@ -114,6 +114,7 @@ impl Checkpoint {
 /// With no `settings` and [`Checkpoint::options`] it is that of an unbroken run to the last bit. Changes to the machine's keys,
 /// the network, the detail or the algorithms hold from the checkpoint on.
 pub fn resume(checkpoint: &Checkpoint, settings: &[&str], options: &Options) -> Result<Run, Error> {
+    options.refuse_views("a run from a checkpoint")?;
     checkpoint.refuse_what_cannot_change(settings, options).map_err(Error::input)?;
     let (Stored { workload, machine, progress, .. }, settings) =
         (&checkpoint.stored, Vec::from_iter(settings.iter().map(|&own| own.to_owned())));

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::flags::{
-    DetailFlags, ForkFlags, MachineFlags, ModelFlags, NetworkFlags, Shape, SimulationFlags, WorkloadFlags, devices,
-    shape,
+    DetailFlags, ForkFlags, MachineFlags, ModelFlags, NetworkFlags, SearchFlags, Shape, SimulationFlags, StudyFlags,
+    SweepFlags, WorkloadFlags, devices, shape,
 };
 use clap::{Args, Parser, Subcommand};
 use windtunnel_base::units::{parse_bytes, parse_count};
@@ -38,6 +38,7 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   windtunnel run step.hlo --machine dgx-h100
+  windtunnel run step.hlo --machine dgx-h100 --explain --report step.html
   windtunnel run llama.toml --machine dgx-h100 --set parallel.tensor=8
   windtunnel run dump_folder --machine tpu-v5e --trip-count 40
   windtunnel run step.hlo --machine dgx-h100 --devices 4096 --set fabric.scale_out.bandwidth=100Gb/s")]
@@ -50,11 +51,66 @@ Examples:
         #[arg(long, value_name = "FILE")]
         log: Option<PathBuf>,
         #[command(flatten)]
+        views: ViewFlags,
+        #[command(flatten)]
         output: ResultFlags,
         #[command(flatten)]
         models: ModelFlags,
         #[command(flatten)]
         detail: DetailFlags,
+    },
+    /// Set two results side by side, and say where the difference comes from
+    #[command(after_help = "\
+Example:
+  windtunnel run step.hlo --machine dgx-a100 --explain --json > a.json
+  windtunnel run step.hlo --machine dgx-h100 --explain --json > b.json
+  windtunnel compare a.json b.json")]
+    Compare {
+        /// What `run --json` printed, best with --explain
+        a: PathBuf,
+        /// Another
+        b: PathBuf,
+    },
+    /// Run a workload over a grid, samples or generations of designs. With --output it goes on where it stopped
+    #[command(after_help = "\
+Examples:
+  windtunnel sweep step.hlo --machine dgx-h100 --vary devices=8..4096:8 \\
+      --vary fabric.scale_out.bandwidth=100Gb/s..800Gb/s --output rows.csv --plot rows.svg
+  windtunnel sweep llama.toml --machine dgx-h100 --generations 4")]
+    Sweep {
+        #[command(flatten)]
+        study: StudyFlags,
+        #[command(flatten)]
+        own: SweepFlags,
+        #[command(flatten)]
+        models: ModelFlags,
+    },
+    /// Join the rows of a sweep's shards
+    #[command(after_help = "Example:\n  windtunnel merge shard-*.csv --output rows.csv --plot rows.svg")]
+    Merge {
+        /// What `sweep --output` wrote
+        #[arg(required = true, value_name = "ROWS")]
+        shards: Vec<PathBuf>,
+        /// All rows, as CSV, or as JSON Lines if the name ends in .jsonl
+        #[arg(long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Plot them, as SVG
+        #[arg(long, value_name = "FILE")]
+        plot: Option<PathBuf>,
+    },
+    /// Find the fastest parallel layout that fits, and the best trades of time, price and energy
+    #[command(after_help = "\
+Examples:
+  windtunnel search llama.toml --machine dgx-h100 --devices 1024
+  windtunnel search llama.toml --machine dgx-h100 --set parallel.context=1 --vary devices=256..1024 \\
+      --vary fabric.scale_out.oversubscription=1,3 --plot front.svg")]
+    Search {
+        #[command(flatten)]
+        study: StudyFlags,
+        #[command(flatten)]
+        own: SearchFlags,
+        #[command(flatten)]
+        models: ModelFlags,
     },
     /// Finish a run from its checkpoint, as it was or with changes from there on
     #[command(after_help = "\
@@ -238,8 +294,14 @@ impl Command {
     /// Those that must be no input. A run may keep its checkpoints in the file that it resumes from.
     pub fn outputs(&self) -> Vec<&PathBuf> {
         match self {
-            Self::Run { log, output, detail, .. } => {
-                [log, &output.save_regions, &detail.checkpoint].into_iter().flatten().collect()
+            Self::Sweep { study: StudyFlags { output, plot, .. }, .. }
+            | Self::Search { study: StudyFlags { output, plot, .. }, .. }
+            | Self::Merge { output, plot, .. } => output.iter().chain(plot).collect(),
+            Self::Run { log, views, output, detail, .. } => {
+                [log, &views.timeline, &views.report, &output.save_regions, &detail.checkpoint]
+                    .into_iter()
+                    .flatten()
+                    .collect()
             }
             Self::Resume { output: ResultFlags { save_regions: path, .. }, .. }
             | Self::Traffic { plot: path, .. }
@@ -248,9 +310,26 @@ impl Command {
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
                 vec![output]
             }
-            Self::Validate { .. } | Self::Inspect { .. } | Self::Scenario { .. } | Self::Capture { .. } => Vec::new(),
+            Self::Compare { .. }
+            | Self::Validate { .. }
+            | Self::Inspect { .. }
+            | Self::Scenario { .. }
+            | Self::Capture { .. } => Vec::new(),
         }
     }
+}
+
+#[derive(Args)]
+pub struct ViewFlags {
+    /// Trace the critical path to its causes, and run again with each resource doubled
+    #[arg(long, help_heading = "Explanation")]
+    pub explain: bool,
+    /// Write a timeline that Perfetto opens, as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Explanation")]
+    pub timeline: Option<PathBuf>,
+    /// Write the explanation, with its timeline and pictures, as one page of HTML
+    #[arg(long, value_name = "FILE", help_heading = "Explanation")]
+    pub report: Option<PathBuf>,
 }
 
 #[derive(Args)]

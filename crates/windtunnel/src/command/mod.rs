@@ -6,10 +6,12 @@ mod adapter;
 mod arguments;
 mod capture;
 mod comparison;
+mod explain_summary;
 mod model_summary;
 mod network_summary;
 pub mod plot;
 mod progress;
+mod study_summary;
 pub mod summary;
 mod table;
 
@@ -17,7 +19,9 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 
-use crate::flags::{RunFlags, load_machine, split_settings};
+use crate::compare::{compare, load_result};
+use crate::flags::{ModelFlags, RunFlags, StudyFlags, load_machine, split_settings};
+use crate::study::{Study, Sweep, merge};
 use crate::{Checkpoint, Error, ErrorKind, Machine, Measurements, Options, Run, TrafficPattern, Workload};
 use adapter::Adapter;
 use arguments::{Arguments, Command, ResultFlags};
@@ -91,24 +95,63 @@ fn present(run: &Run, flags: &ResultFlags, as_json: bool) -> Result<String, Fail
     Ok(render(as_json, run, |run| summary::run(run, flags.top.into())))
 }
 
+fn prepare(flags: StudyFlags, models: &ModelFlags, progress: &progress::Display) -> Result<(Study, Options), Error> {
+    let options = progress.attach(models.options()?);
+    Ok((Study::new(flags, None, Default::default(), &options)?, options))
+}
+
+fn present_sweep(sweep: &Sweep, plot: Option<&Path>, as_json: bool) -> Result<String, Failure> {
+    plot.into_iter().try_for_each(|path| write_file(path, &plot::sweep(sweep)))?;
+    Ok(render(as_json, sweep, summary::sweep))
+}
+
 fn execute(
     Arguments { command, json }: Arguments,
     words: &[OsString],
     progress: &progress::Display,
 ) -> Result<String, Failure> {
-    command.outputs().into_iter().try_for_each(|path| check_output(path, words))?;
+    let outputs = command.outputs();
+    if let Some(twice) = (1..outputs.len()).find(|&index| outputs[..index].contains(&outputs[index])) {
+        return Err(Failure::input(printable(&format!("{} is named for two outputs", outputs[twice].display()))));
+    }
+    outputs.into_iter().try_for_each(|path| check_output(path, words))?;
     Ok(match command {
-        Command::Run { workload, machine, log, output, models, detail } => {
+        Command::Run { workload, machine, log, views, output, models, detail } => {
+            let files = [log, views.timeline, views.report];
+            let [log, timeline, report] = files.each_ref().map(Option::is_some);
             let result = match Adapter::named(&models.simulation.network.network) {
-                Some(_) if log.is_some() => return Err(Failure::input("--log needs one of Windtunnel's own networks")),
+                Some(_) if log || timeline || report || views.explain => {
+                    return Err(Failure::input(
+                        "--log, --explain, --timeline and --report need one of Windtunnel's own networks",
+                    ));
+                }
                 Some(adapter) => adapter.run(words)?,
                 None => {
                     let (workload, machine, options) = RunFlags { workload, machine, models }.load()?;
-                    crate::run(&workload, &machine, &progress.attach(detail.apply(options.log(log.is_some()))?))?
+                    let options = options.log(log).explain(views.explain).timeline(timeline).report(report);
+                    crate::run(&workload, &machine, &progress.attach(detail.apply(options)?))?
                 }
             };
-            log.iter().zip(&result.log).try_for_each(|(path, lines)| write_file(path, lines))?;
+            let mut written = files
+                .iter()
+                .zip([&result.log, &result.timeline, &result.report])
+                .filter_map(|own| own.0.as_ref().zip(own.1.as_ref()));
+            written.try_for_each(|(path, text)| write_file(path, text))?;
             present(&result, &output, json)?
+        }
+        Command::Compare { a, b } => render(json, &compare(&load_result(&a)?, &load_result(&b)?), summary::difference),
+        Command::Sweep { study, own, models } => {
+            let (study, options) = prepare(study, &models, progress)?;
+            present_sweep(&study.sweep(&own, &options, None)?, study.flags.plot.as_deref(), json)?
+        }
+        Command::Merge { shards, output, plot } => {
+            present_sweep(&merge(&shards, output.as_deref())?, plot.as_deref(), json)?
+        }
+        Command::Search { study, own, models } => {
+            let (study, options) = prepare(study, &models, progress)?;
+            let found = study.search(&own, &options, None)?;
+            study.flags.plot.iter().try_for_each(|path| write_file(path, &plot::search(&found)))?;
+            render(json, &found, summary::search)
         }
         Command::Resume { saved, set, changes, output } => {
             let checkpoint = Checkpoint::load(saved)?;

@@ -7,10 +7,12 @@ use crate::{
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
 
-use crate::command::model_summary;
+pub use crate::command::explain_summary::difference;
 use crate::command::network_summary::packets;
 pub use crate::command::network_summary::{load_curve, scenario, traffic};
+pub use crate::command::study_summary::{search, sweep};
 use crate::command::table::{shorten, table, wrap};
+use crate::command::{explain_summary, model_summary};
 
 /// Rows of a list that may be as long as the workload.
 pub(super) const LISTED: usize = 8;
@@ -24,7 +26,7 @@ pub fn percent(part: f64, whole: f64) -> String {
     format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }
 
-fn times(count: f64) -> String {
+pub(super) fn times(count: f64) -> String {
     if count.fract() == 0.0 && count < 1e15 {
         format!("{}x", show_count(count as u64, ""))
     } else {
@@ -61,10 +63,13 @@ pub fn method(method: &Method) -> String {
 }
 
 fn origin(operation: &OperationTime, width: usize) -> String {
-    let place =
-        operation.location.as_ref().map(|place| shorten(place.rsplit(['/', '\\']).next().unwrap_or(place), width / 2));
+    with_place(operation.source.as_ref().unwrap_or(&operation.name), operation.location.as_deref(), width)
+}
+
+pub(super) fn with_place(name: &str, location: Option<&str>, width: usize) -> String {
+    let place = location.map(|place| shorten(place.rsplit(['/', '\\']).next().unwrap_or(place), width / 2));
     let place = place.map_or(String::new(), |place| format!(" ({place})"));
-    shorten(operation.source.as_ref().unwrap_or(&operation.name), width - place.chars().count()) + &place
+    shorten(name, width - place.chars().count()) + &place
 }
 
 fn fidelity_rows(own: &Fidelity) -> Vec<Vec<String>> {
@@ -145,7 +150,9 @@ pub fn run(run: &Run, top: usize) -> String {
         out += &format!("\nCostliest communication\n{}", table("  ", "rrrl", &collectives));
     }
     out += &packets(run.packets.as_ref());
-    out + &run.model.as_ref().map_or(String::new(), model_summary::details) + &warnings(&run.warnings)
+    out += &run.model.as_ref().map_or(String::new(), model_summary::details);
+    out + &run.explanation.as_ref().map_or(String::new(), |own| explain_summary::explanation(own, run, top))
+        + &warnings(&run.warnings)
 }
 
 pub fn inspection(found: &Inspection) -> String {

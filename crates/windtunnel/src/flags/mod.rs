@@ -3,12 +3,14 @@
 #![allow(missing_docs)]
 
 mod detail;
+mod study;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser};
 pub use detail::{DetailFlags, ForkFlags};
+pub use study::{SearchFlags, StudyFlags, SweepFlags};
 use windtunnel_base::units::{parse_count, parse_time};
 use windtunnel_base::{Diagnostic, MAX_DEVICES};
 
@@ -72,10 +74,10 @@ impl ModelFlags {
 #[derive(Args)]
 pub struct WorkloadFlags {
     /// A model's TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL or Windtunnel graph, or a folder of them
-    workload: PathBuf,
+    pub(crate) workload: PathBuf,
     /// Stretch a data-parallel program or a model to N devices, or state the count for a dump that has none
     #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
-    devices: Option<u32>,
+    pub(crate) devices: Option<u32>,
     /// The trip count of one loop, or of all whose count is unknown. Repeatable
     #[arg(long, value_name = "[LOOP=]N", value_parser = trip_count, help_heading = "Workload")]
     trip_count: Vec<(Option<String>, u64)>,
@@ -116,11 +118,11 @@ impl WorkloadFlags {
 pub struct MachineFlags {
     /// A preset or a machine file; `windtunnel machines` lists the presets
     #[arg(long, value_name = "PRESET|FILE")]
-    machine: String,
+    pub(crate) machine: String,
     /// Change a key of the machine or of a model workload, such as fabric.scale_out.bandwidth=100Gb/s or
-    /// parallel.tensor=8. Repeatable
+    /// parallel.tensor=8; KEY*=2 multiplies one of the machine. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    pub(crate) set: Vec<String>,
 }
 
 /// Clap's cause alone, without its usage.

@@ -1,6 +1,9 @@
-//! Line plots of results, as SVG.
+//! Plots of results, as SVG.
+
+mod study;
 
 use crate::{CollectiveRun, LoadCurve, LoadPoint};
+pub use study::{search, sweep};
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_seconds, show_si};
 
@@ -46,11 +49,17 @@ fn round_ticks(most: f64, show: impl Fn(f64) -> String) -> Ticks {
     (0..=(most / step).ceil() as u32).map(|tick| f64::from(tick) * step).map(|value| (value, show(value))).collect()
 }
 
-/// The horizontal axis runs from 0 to `right`.
-fn panel(left: f64, title: &str, (columns, right): (&Ticks, f64), rows: &Ticks, lines: &[Vec<(f64, f64)>]) -> String {
+/// Where a value lies on a panel whose horizontal axis runs from 0 to `right`.
+fn place(left: f64, right: f64, rows: &Ticks) -> (impl Fn(f64) -> f64, impl Fn(f64) -> f64) {
     let (bottom, top) = (rows[0].0, rows[rows.len() - 1].0);
-    let x = |value: f64| left + PANEL.0 * value / right;
-    let y = |value: f64| TOP + PANEL.1 * (top - value.max(bottom)) / (top - bottom);
+    (
+        move |value: f64| left + PANEL.0 * value / right,
+        move |value: f64| TOP + PANEL.1 * (top - value.max(bottom)) / (top - bottom),
+    )
+}
+
+fn panel(left: f64, title: &str, (columns, right): (&Ticks, f64), rows: &Ticks, lines: &[Vec<(f64, f64)>]) -> String {
+    let (x, y) = place(left, right, rows);
     let mut out = label(left, TOP - 14.0, "font-weight=\"bold\"", title);
     for (value, text) in rows {
         out += &format!("<path d=\"M{left} {:.1}h{}\" stroke=\"#ddd\"/>\n", y(*value), PANEL.0);
@@ -67,9 +76,15 @@ fn panel(left: f64, title: &str, (columns, right): (&Ticks, f64), rows: &Ticks, 
     out
 }
 
-/// `panels` stand side by side, over one legend.
+/// `panels` stand side by side, over one legend of lines.
 fn figure(title: &str, panels: &[String], legend: &[&str]) -> String {
-    let legend_top = TOP + PANEL.1 + 50.0;
+    let legend: Vec<_> = legend.iter().enumerate().map(|(number, name)| (stroke(number), (*name).to_owned())).collect();
+    figure_with(title, panels, &legend, 50.0)
+}
+
+/// Each entry of the `legend` has the attributes of its stroke. It starts `gap` below the panels.
+fn figure_with(title: &str, panels: &[String], legend: &[(String, String)], gap: f64) -> String {
+    let legend_top = TOP + PANEL.1 + gap;
     let (width, height) = (2.0 * PANEL.0 + 220.0, legend_top + 20.0 * legend.len().div_ceil(LEGEND_COLUMNS) as f64);
     let mut out = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
@@ -77,10 +92,10 @@ fn figure(title: &str, panels: &[String], legend: &[&str]) -> String {
     );
     out += &label(LEFTS[0], 26.0, "font-size=\"16\" font-weight=\"bold\"", &shorten(title, 90));
     out += &panels.concat();
-    for (number, name) in legend.iter().enumerate() {
+    for (number, (pen, name)) in legend.iter().enumerate() {
         let (x, y) =
             (LEFTS[0] + 225.0 * (number % LEGEND_COLUMNS) as f64, legend_top + 20.0 * (number / LEGEND_COLUMNS) as f64);
-        out += &format!("<path d=\"M{x} {}h26\" {}/>\n", y - 4.0, stroke(number));
+        out += &format!("<path d=\"M{x} {}h26\" {pen}/>\n", y - 4.0);
         out += &label(x + 32.0, y, "", &shorten(name, 28));
     }
     out + "</svg>\n"

@@ -1,0 +1,13 @@
+//! What a trace says about a run, and the spaces of designs that sweeps cover. This crate never knows the engine's internals.
+
+mod causes;
+mod critical_path;
+mod pareto;
+mod perfetto;
+pub mod space;
+pub mod timeline;
+
+pub use causes::Cause;
+pub use critical_path::{CriticalPath, Share};
+pub use pareto::pareto_front;
+pub use perfetto::to_perfetto;

@@ -1,0 +1,113 @@
+//! Explanations and differences as short text.
+
+use windtunnel_base::units::{show_count, show_seconds, show_si};
+
+use super::summary::{LISTED, and_more, percent, row, times, warnings, with_place};
+use super::table::{shorten, table, wrap};
+use crate::compare::{Difference, Part, Side};
+use crate::explain::describe;
+use crate::{Explanation, Run};
+
+/// Smaller shares of the time are not listed.
+const LEAST_SHARE: f64 = 0.0005;
+
+fn section(title: &str, alignment: &str, rows: Vec<Vec<String>>) -> String {
+    if rows.is_empty() { String::new() } else { format!("\n{title}\n{}", table("  ", alignment, &rows)) }
+}
+
+fn name_of(cause: &str, fabric: Option<&str>) -> String {
+    describe(cause, fabric).trim_start_matches("the ").into()
+}
+
+pub fn explanation(own: &Explanation, run: &Run, top: usize) -> String {
+    let causes = own.causes.iter().filter(|own| own.time_s >= LEAST_SHARE * run.time_s);
+    let causes = causes.map(|own| {
+        row![show_seconds(own.time_s), percent(own.time_s, run.time_s), name_of(&own.cause, own.fabric.as_deref())]
+    });
+    let mut steps: Vec<_> = own.critical_path.iter().collect();
+    steps.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
+    let steps = steps.into_iter().take(top).map(|own| {
+        let cause = own.fabric.iter().chain([&own.cause]).cloned().collect::<Vec<_>>().join(" ");
+        let name = with_place(own.source.as_ref().unwrap_or(&own.name), own.location.as_deref(), 52);
+        row![show_seconds(own.time_s), percent(own.time_s, run.time_s), times(own.count), shorten(&cause, 20), name]
+    });
+    let doubled = own.speedup_if_doubled.iter().map(|own| (own, "doubled"));
+    let mut changes: Vec<_> = doubled.chain(own.speedup_if_halved.iter().map(|own| (own, "halved"))).collect();
+    changes.sort_by(|a, b| b.0.1.total_cmp(&a.0.1));
+    let changes =
+        changes.into_iter().map(|((key, speedup), how)| row![format!("{speedup:.3}x"), format!("{key} {how}")]);
+    let links = own.hottest_links.iter().take(top).map(|own| {
+        let others =
+            if own.alike > 1 { format!(", and {} like it", show_count(own.alike - 1, "")) } else { String::new() };
+        row![
+            percent(own.utilization, 1.0),
+            show_si(own.bytes, "B"),
+            own.fabric,
+            format!("{} to {}{others}", own.src, own.dst)
+        ]
+    });
+    [
+        section("Critical path, by cause", "rrl", causes.collect()),
+        section("Critical path, by operation", "rrrll", steps.collect()),
+        section("Speed-up in another run", "rl", changes.collect()),
+        section("Hottest links", "rrll", links.collect()),
+        format!("\nIn short\n{}", own.findings.iter().map(|own| wrap("  ", own)).collect::<String>()),
+    ]
+    .concat()
+}
+
+fn signed(seconds: f64) -> String {
+    format!("{}{}", if seconds < 0.0 { "-" } else { "+" }, show_seconds(seconds.abs()))
+}
+
+pub fn difference(own: &Difference) -> String {
+    let both = |name: &str, show: fn(&Side) -> String| row![name, show(&own.a), show(&own.b)];
+    let sides = [
+        row!["", "A", "B"],
+        both("Workload", |side| shorten(&side.file, 38)),
+        both("Machine", |side| {
+            format!("{}, {}", shorten(&side.machine, 22), show_count(side.devices.into(), "device"))
+        }),
+        both("Time", |side| show_seconds(side.time_s)),
+        both("FLOP utilisation", |side| percent(side.flop_utilization, 1.0)),
+        both("Peak memory", |side| {
+            show_si(side.peak_memory_bytes as f64, "B") + if side.fits { "" } else { ", does not fit" }
+        }),
+    ];
+    let name = |part: &Part| {
+        if own.basis == "breakdown" { part.name.clone() } else { name_of(&part.name, part.fabric.as_deref()) }
+    };
+    let verdict = match own.causes.iter().find(|part| part.difference_s * own.difference_s > 0.0) {
+        Some(largest) => format!(
+            "B takes {} {} than A, and is {:.3} times as fast. The largest part is {}, with {}.",
+            show_seconds(own.difference_s.abs()),
+            if own.difference_s < 0.0 { "less" } else { "more" },
+            own.speedup,
+            name(largest),
+            signed(largest.difference_s)
+        ),
+        None => "B takes as long as A.".into(),
+    };
+    let parts = |parts: &[Part], name: &dyn Fn(&Part) -> String| {
+        let notable = parts
+            .iter()
+            .filter(|part| part.difference_s.abs() > LEAST_SHARE * own.a.time_s.min(own.b.time_s))
+            .take(LISTED);
+        let rows: Vec<_> = notable
+            .map(|part| row![show_seconds(part.a_s), show_seconds(part.b_s), signed(part.difference_s), name(part)])
+            .collect();
+        (!rows.is_empty()).then(|| row!["A", "B", "B - A", ""]).into_iter().chain(rows).collect()
+    };
+    let value = |own: &Option<String>| shorten(own.as_deref().unwrap_or("-"), 24);
+    let changes =
+        own.changed_inputs.iter().take(LISTED).map(|own| row![shorten(&own.key, 44), value(&own.a), value(&own.b)]);
+    [
+        table("", "lll", &sides),
+        format!("\n{}", wrap("", &verdict)),
+        section("By cause", "rrrl", parts(&own.causes, &name)),
+        section("By operation", "rrrl", parts(&own.operations, &|part| shorten(&part.name, 62))),
+        section("Inputs that differ", "lll", changes.collect()) + &and_more(own.changed_inputs.len(), LISTED),
+        warnings(&own.warnings),
+    ]
+    .concat()
+}

@@ -1,0 +1,51 @@
+//! All that went into a run, as keys and values.
+
+use windtunnel_base::keys::Resolved;
+
+use crate::{Machine, Options, Run, Workload};
+
+/// A longer list is only counted.
+const MAX_ITEMS: usize = 128;
+
+fn flatten(key: &str, value: &Resolved, out: &mut Vec<(String, String)>) {
+    let text = match value {
+        _ if value.children().next().is_some() => {
+            let own = value.children().filter(|own| !["name", "version", "description"].contains(&own.0));
+            return own.for_each(|(name, value)| {
+                flatten(&format!("{key}{}{name}", if key.is_empty() { "" } else { "." }), value, out)
+            });
+        }
+        Resolved::Text(text) | Resolved::Quantity { text, .. } => text.clone(),
+        Resolved::List(items) if items.len() > MAX_ITEMS => format!("{} entries", items.len()),
+        _ => value.inline(),
+    };
+    out.push((key.into(), text));
+}
+
+pub(super) fn of(workload: &Workload, machine: &Machine, run: &Run, options: &Options) -> Vec<(String, String)> {
+    let own = &options.stated;
+    let or = |stated: &Option<String>, default: &str| stated.clone().unwrap_or(default.into());
+    let algorithms =
+        own.algorithms.iter().map(|own| own.kind.iter().chain([&own.name]).cloned().collect::<Vec<_>>().join("="));
+    let listed = |items: Vec<String>, default: &str| if items.is_empty() { default.into() } else { items.join(", ") };
+    let flags = [
+        ("workload", run.file.clone()),
+        ("machine", run.machine.clone()),
+        ("devices", run.devices.to_string()),
+        ("network", options.settings.network.name.into()),
+        ("compute", or(&own.compute, "auto")),
+        ("lowering", or(&own.lowering, "auto")),
+        ("algorithm", listed(algorithms.collect(), "as the library chooses")),
+        ("protocol", or(&own.protocol, "as the library chooses")),
+        ("chunks", or(&own.chunks.map(|own| own.to_string()), "as the library chooses")),
+        ("placement", run.placement.clone()),
+        ("detail", listed(own.detail.clone(), "none")),
+        ("seed", own.seed.to_string()),
+    ];
+    let mut inputs = Vec::from(flags.map(|(key, value)| (key.to_owned(), value)));
+    inputs.extend(options.models.table.iter().map(|path| ("compute_table".into(), path.display().to_string())));
+    inputs.extend(options.models.program.iter().map(|words| ("compute_program".into(), words.join(" "))));
+    workload.facts.iter().for_each(|facts| flatten("", &facts.config, &mut inputs));
+    flatten("", &machine.description.resolved, &mut inputs);
+    inputs
+}

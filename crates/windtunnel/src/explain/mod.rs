@@ -1,0 +1,233 @@
+//! Why a run takes as long as it does, and what would help.
+
+mod findings;
+mod inputs;
+mod results;
+mod sensitivity;
+
+pub(crate) use findings::describe;
+use indexmap::IndexMap;
+pub use results::{CauseTime, Explanation, HotLink, PathStep};
+use windtunnel_analysis::timeline::Timeline;
+use windtunnel_analysis::{Cause, CriticalPath, Share, to_perfetto};
+use windtunnel_base::{Diagnostic, Id, IdVec};
+use windtunnel_engine::OpTimes;
+use windtunnel_engine::trace::{MAX_SPANS, Trace, Tracing, Usage};
+use windtunnel_graph::{Graph, OpId};
+use windtunnel_machine::{Cluster, Link};
+use windtunnel_models::HOST_SOURCE;
+
+use crate::{Error, Machine, Options, Run, Workload};
+
+/// The most steps and links that an explanation lists.
+const LISTED_STEPS: usize = 1000;
+const LISTED_LINKS: usize = 10;
+/// The most slices in a timeline's file, and in a report.
+const FILE_SLICES: usize = 200_000;
+const PAGE_SLICES: usize = 40_000;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Views {
+    pub explain: bool,
+    pub timeline: bool,
+    pub report: bool,
+}
+
+impl Views {
+    pub fn is_asked(self) -> bool {
+        self.explain || self.timeline || self.report
+    }
+
+    /// The options of the run that is looked at.
+    pub fn prepare(self, options: &Options) -> Options {
+        let mut own = options.within(0.0..if self.explain || self.report { 0.25 } else { 1.0 });
+        let unskipped_spans = if self.timeline || self.report { FILE_SLICES } else { 0 };
+        own.settings.tracing = self.is_asked().then_some(Tracing { unskipped_spans, has_usage: true });
+        own
+    }
+}
+
+impl Options {
+    /// Fills [`Run::explanation`]. That takes a further run for each resource of the machine.
+    pub fn explain(mut self, explain: bool) -> Self {
+        self.views.explain = explain;
+        self
+    }
+
+    /// Fills [`Run::timeline`].
+    pub fn timeline(mut self, timeline: bool) -> Self {
+        self.views.timeline = timeline;
+        self
+    }
+
+    /// Fills [`Run::report`], and the explanation too.
+    pub fn report(mut self, report: bool) -> Self {
+        self.views.report = report;
+        self
+    }
+
+    pub(crate) fn refuse_views(&self, what: &str) -> Result<(), Error> {
+        let fault = || Error::input(Diagnostic::new(format!("{what} has no explanation, timeline or report")));
+        if self.views.is_asked() { Err(fault()) } else { Ok(()) }
+    }
+}
+
+/// A model's delays stand for the host's launches.
+pub(crate) fn critical_path(trace: &Trace, graph: &Graph, machine: &Machine, is_model: bool) -> CriticalPath {
+    let mut path = CriticalPath::of(trace, graph, &machine.description.device);
+    for share in path.shares.iter_mut().filter(|own| is_model && own.cause == Cause::Delay) {
+        share.cause = if graph.origin(share.op).0 == Some(HOST_SOURCE) { Cause::Launch } else { Cause::Delay };
+    }
+    path
+}
+
+fn fabric_of(share: &Share, machine: &Machine) -> Option<String> {
+    Some(machine.description.fabrics.get(share.level?)?.name.clone())
+}
+
+/// The longest first.
+pub(crate) fn causes(path: &CriticalPath, machine: &Machine) -> Vec<CauseTime> {
+    let mut sums = IndexMap::<_, f64>::new();
+    path.shares.iter().for_each(|own| *sums.entry((own.cause, fabric_of(own, machine))).or_default() += own.seconds);
+    sums.sort_by(|_, a, _, b| b.total_cmp(a));
+    sums.into_iter().map(|((cause, fabric), time_s)| CauseTime { cause: cause.name().into(), fabric, time_s }).collect()
+}
+
+pub(crate) struct Traced<'a> {
+    workload: &'a Workload,
+    pub graph: &'a Graph,
+    pub machine: &'a Machine,
+    trace: Trace,
+    path: CriticalPath,
+    pub usage: Usage,
+    pub cluster: Cluster,
+}
+
+impl<'a> Traced<'a> {
+    pub fn new(
+        workload: &'a Workload,
+        graph: &'a Graph,
+        machine: &'a Machine,
+        trace: Option<Trace>,
+    ) -> Result<Self, Error> {
+        let too_long = || {
+            let error =
+                Diagnostic::new(format!("the run is too long to look into: it simulates over {MAX_SPANS} operations"));
+            Error::input(error.with_help("take fewer iterations or devices, or leave out what breaks its symmetry"))
+        };
+        let trace = trace.ok_or_else(too_long)?;
+        let usage = trace.usage.clone().unwrap_or_default();
+        let cluster = usage.cluster(&machine.description).map_err(Error::input)?;
+        let path = critical_path(&trace, graph, machine, workload.facts.is_some());
+        Ok(Self { workload, graph, machine, trace, path, usage, cluster })
+    }
+
+    pub fn add_views(&self, run: &mut Run, ops: &IdVec<OpId, OpTimes>, options: &Options) -> Result<(), Error> {
+        let name = |&(link, _): &(Link, _)| {
+            self.link(link, run.time_s)
+                .map_or("reduction in a switch".into(), |own| format!("{}: {} to {}", own.fabric, own.src, own.dst))
+        };
+        let names: Vec<String> = self.usage.busiest.iter().map(name).collect();
+        let timeline = |slices| Timeline::of(&self.trace, self.graph, &self.path, &names, slices);
+        if options.views.timeline {
+            run.timeline = Some(to_perfetto(&timeline(FILE_SLICES), &format!("{} on {}", run.file, run.machine)));
+        }
+        if options.views.explain || options.views.report {
+            let [speedup_if_doubled, speedup_if_halved] = sensitivity::measure(
+                self.workload,
+                self.machine,
+                self.cluster.levels(),
+                run.time_s,
+                &options.within(0.25..1.0),
+            )?;
+            let mut own = Explanation {
+                findings: Vec::new(),
+                causes: causes(&self.path, self.machine),
+                critical_path: self.steps(),
+                speedup_if_doubled,
+                speedup_if_halved,
+                hottest_links: self.hottest_links(run),
+                inputs: inputs::of(self.workload, self.machine, run, options),
+            };
+            own.findings = findings::of(&own, run);
+            run.explanation = Some(own);
+        }
+        run.report = options.views.report.then(|| crate::report::page(run, self, ops, &timeline(PAGE_SLICES)));
+        Ok(())
+    }
+
+    /// Operations from one place in the source are merged. Past the limit, the shortest are merged by cause.
+    fn steps(&self) -> Vec<PathStep> {
+        let mut merged = IndexMap::<_, PathStep>::new();
+        for share in &self.path.shares {
+            let ((source, location), kind) = (self.graph.origin(share.op), self.graph.ops[share.op].kind.name());
+            let name = self.graph.op_name(share.op);
+            let new = || PathStep {
+                name: name.into(),
+                kind: kind.into(),
+                source: source.map(String::from),
+                location: location.clone().or_else(|| self.graph.place(self.graph.ops[share.op].line)),
+                count: 0.0,
+                cause: share.cause.name().into(),
+                fabric: fabric_of(share, self.machine),
+                time_s: 0.0,
+            };
+            let step = merged
+                .entry((source.unwrap_or(name), location.clone(), kind, share.cause, share.level))
+                .or_insert_with(new);
+            (step.count, step.time_s) = (step.count + self.path.counts[&share.op], step.time_s + share.seconds);
+        }
+        let mut steps: Vec<_> = merged.into_values().enumerate().collect();
+        steps.sort_by(|a, b| b.1.time_s.total_cmp(&a.1.time_s));
+        let mut rest = IndexMap::<_, PathStep>::new();
+        for (_, step) in steps.split_off(steps.len().min(LISTED_STEPS)) {
+            let (name, kind) = ("other operations".into(), "other".into());
+            let empty = PathStep { name, kind, source: None, location: None, count: 0.0, time_s: 0.0, ..step };
+            let sum = rest.entry((empty.cause.clone(), empty.fabric.clone())).or_insert(empty);
+            (sum.count, sum.time_s) = (sum.count + step.count, sum.time_s + step.time_s);
+        }
+        steps.sort_by_key(|own| own.0);
+        steps.into_iter().map(|own| own.1).chain(rest.into_values()).collect()
+    }
+
+    /// For each link, the share of the run for which it was busy.
+    pub fn link_shares(&self, time_s: f64) -> Vec<f64> {
+        self.usage.busy_s.iter().map(|seconds| (seconds / time_s.max(1e-12)).min(1.0)).collect()
+    }
+
+    fn link(&self, link: Link, time_s: f64) -> Option<HotLink> {
+        let ([src, dst], level) = (self.cluster.names_of_link(link)?, self.cluster.level_of(link)?);
+        let (bytes, utilization) =
+            (self.usage.bytes[link.index()].round(), (self.usage.busy_s[link.index()] / time_s.max(1e-12)).min(1.0));
+        Some(HotLink {
+            fabric: self.machine.description.fabrics[level].name.clone(),
+            src,
+            dst,
+            bytes,
+            utilization,
+            alike: 1,
+        })
+    }
+
+    fn hottest_links(&self, run: &Run) -> Vec<HotLink> {
+        // Links that agree to this many parts are listed once.
+        const PARTS: f64 = 1e6;
+        if let Some(packets) = run.packets.as_ref().filter(|_| run.fidelity.is_none()) {
+            let measured = |own: &crate::LinkUse| {
+                let (fabric, src, dst) = (own.fabric.clone(), own.src.clone(), own.dst.clone());
+                HotLink { fabric, src, dst, bytes: own.bytes as f64, utilization: own.utilization, alike: 1 }
+            };
+            return packets.links.iter().take(LISTED_LINKS).map(measured).collect();
+        }
+        let (most, mut kinds) =
+            (self.usage.busy_s.iter().copied().fold(0.0, f64::max), IndexMap::<_, (Link, u64)>::new());
+        for (link, seconds) in (0..).map(Link).zip(&self.usage.busy_s).filter(|own| *own.1 > 0.0) {
+            let load = std::cmp::Reverse((PARTS * seconds / most).round() as u64);
+            kinds.entry((load, self.cluster.level_of(link))).or_insert((link, 0)).1 += 1;
+        }
+        kinds.sort_keys();
+        let links =
+            kinds.into_values().filter_map(|(link, alike)| Some(HotLink { alike, ..self.link(link, run.time_s)? }));
+        links.take(LISTED_LINKS).collect()
+    }
+}

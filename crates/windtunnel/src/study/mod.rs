@@ -1,0 +1,187 @@
+//! Sweeps and searches: one workload on many designs. This module is no part of the public interface.
+
+#![allow(missing_docs)]
+
+mod bounds;
+mod plan;
+mod row;
+mod search;
+mod store;
+mod sweep;
+
+use std::sync::OnceLock;
+
+pub use plan::GENERATION;
+pub use row::{Row, RowExt};
+pub use search::Search;
+use serde::{Deserialize, Serialize};
+pub use store::merge;
+pub use sweep::Sweep;
+use windtunnel_analysis::space::Point;
+use windtunnel_base::Diagnostic;
+use windtunnel_base::files::read_text;
+use windtunnel_base::keys::tree::same_word;
+use windtunnel_base::units::parse_count;
+
+use crate::flags::{StudyFlags, devices, load_machine, split_settings};
+use crate::workload::is_model;
+use crate::{Error, Machine, Options, Workload, bindings, parallel};
+
+const MAX_MODEL_BYTES: u64 = 16 << 20;
+
+/// One simulation. It may be sent to another computer.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Task {
+    point: Point,
+    /// Only its time on the analytic network is wanted.
+    is_rough: bool,
+    /// It is not simulated unless it fits.
+    must_fit: bool,
+}
+
+/// Evaluates tasks elsewhere, and hands on each row with the place of its task, in any order.
+pub type Executor<'a> = &'a dyn Fn(&[Task], &mut dyn FnMut(usize, Row) -> Result<(), Error>) -> Result<(), Error>;
+
+pub struct Study {
+    pub flags: StudyFlags,
+    /// Of a workload from memory, or of a model.
+    text: Option<String>,
+    is_model: bool,
+    /// As for [`bindings::amend_warnings`].
+    amendments: (Vec<String>, Vec<(String, String)>),
+    /// For the points that do not change it.
+    workload: OnceLock<Workload>,
+    plan: plan::Plan,
+}
+
+/// What a point comes to.
+struct Setup {
+    machine: Machine,
+    /// Of a model workload.
+    settings: Vec<String>,
+    devices: Option<u32>,
+    options: Options,
+}
+
+impl Study {
+    /// The seed of `options` keys the samples.
+    pub fn new(
+        flags: StudyFlags,
+        text: Option<String>,
+        amendments: (Vec<String>, Vec<(String, String)>),
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let text =
+            text.or_else(|| read_text(&flags.workload.workload, MAX_MODEL_BYTES).ok().filter(|own| is_model(own)));
+        let (plan, is_model) = (
+            plan::Plan::new(&flags, options.settings.seed).map_err(Error::input)?,
+            text.as_deref().is_some_and(is_model),
+        );
+        Ok(Self { flags, text, is_model, amendments, workload: OnceLock::new(), plan })
+    }
+
+    fn name(&self) -> String {
+        self.flags.workload.workload.display().to_string()
+    }
+
+    fn set_up(&self, point: &Point, options: &Options) -> Result<Setup, Error> {
+        let (mut name, mut settings) = (&self.flags.machine.machine, self.flags.machine.set.clone());
+        let (mut count, mut options, mut generation) = (self.flags.workload.devices, options.clone(), 0);
+        for (key, value) in point {
+            let about = |error: Diagnostic| Error::input(error.about(key));
+            let number = || parse_count(value).map_err(about);
+            match key.to_ascii_lowercase().as_str() {
+                "machine" => name = value,
+                "devices" => count = Some(devices(value).map_err(|error| about(Diagnostic::new(error)))?),
+                "network" => options = options.network(value)?,
+                "compute" => options = options.compute(value)?,
+                "lowering" => options = options.lowering(value)?,
+                "protocol" => options = options.protocol(value)?,
+                "placement" => options = options.placement(value)?,
+                "detail" => options = options.detail(value)?,
+                "chunks" => options = options.chunks(number()?.try_into().unwrap_or(u32::MAX))?,
+                "seed" => options = options.seed(number()?),
+                own if own.split('.').next() == Some("algorithm") && same_word(value, "auto") => {}
+                "algorithm" => options = options.algorithm(value)?,
+                own if own.starts_with("algorithm.") => {
+                    options = options.algorithm(&format!("{}={value}", &own["algorithm.".len()..]))?
+                }
+                GENERATION if self.plan.is_projection => generation = number()?,
+                _ => settings.push(format!("{key}={value}")),
+            }
+        }
+        let (settings, of_machine) = split_settings(&settings);
+        let mut machine = load_machine(name, &of_machine)?;
+        if generation > 0 {
+            machine = machine.with(&self.plan.growth(&machine, generation))?;
+        }
+        Ok(Setup { machine, settings, devices: count, options })
+    }
+
+    fn read(&self, setup: &Setup) -> Result<Workload, Error> {
+        let options = self.flags.workload.options(Some(&setup.machine), &setup.settings)?;
+        let options = setup.devices.into_iter().fold(options, crate::ReadOptions::devices);
+        let mut workload = match &self.text {
+            Some(text) => Workload::parse(&self.name(), text, &options)?,
+            None => Workload::load(&self.flags.workload.workload, &options)?,
+        };
+        bindings::amend_warnings(&mut workload, &self.amendments.0, &self.amendments.1);
+        Ok(workload)
+    }
+
+    fn workload(&self, point: &Point, setup: &Setup) -> Result<std::borrow::Cow<'_, Workload>, Error> {
+        // A Chakra trace may take its dimensions from the sizes of the fabrics.
+        let reshapes = |key: &str| {
+            ["machine", "size", "max_size", "shape"]
+                .iter()
+                .any(|own| same_word(own, key.rsplit('.').next().unwrap_or(key)))
+        };
+        let is_own = |(key, _): &(String, String)| {
+            same_word(key, "devices") || windtunnel_models::is_own_setting(key) || reshapes(key)
+        };
+        if point.iter().any(is_own) {
+            return self.read(setup).map(std::borrow::Cow::Owned);
+        }
+        let known = match self.workload.get() {
+            Some(known) => known,
+            None => self.read(setup).map(|own| self.workload.get_or_init(|| own))?,
+        };
+        Ok(std::borrow::Cow::Borrowed(known))
+    }
+
+    fn threads(&self) -> Option<usize> {
+        self.flags.jobs.map(usize::from)
+    }
+
+    fn execute(
+        &self,
+        tasks: &[Task],
+        options: &Options,
+        executor: Option<Executor>,
+        mut done: impl FnMut(usize, Row) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some(executor) = executor else {
+            return parallel::for_each(
+                tasks,
+                self.threads(),
+                options,
+                |task, options| self.evaluate(task, options),
+                done,
+            );
+        };
+        let mut finished = 0.0;
+        executor(tasks, &mut |index, row| {
+            finished += 1.0;
+            done(index, row)?;
+            options.report_share(finished / tasks.len() as f64).then_some(()).ok_or_else(bindings::cancelled)
+        })
+    }
+
+    fn check(&self, options: &Options) -> Result<(), Error> {
+        options.refuse_views("a point of a sweep or search")?;
+        match options.saving.is_asked() || options.settings.checkpoint_at.is_some() {
+            true => Err(Error::input(Diagnostic::new("a sweep or search takes no checkpoint"))),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+"""The records of an explained run, and of the difference between two. `docs/explain.md` defines the fields."""
+
+from __future__ import annotations
+
+from ._records import Record
+
+
+class CauseTime(Record):
+    """The time on the critical path that has one cause."""
+
+    cause: str
+    fabric: str | None
+    time_s: float
+
+
+class PathStep(CauseTime):
+    """The part of it that goes to the operations from one place in the source."""
+
+    name: str
+    kind: str
+    source: str | None
+    location: str | None
+    count: float
+
+
+class HotLink(Record):
+    """One direction of a link, which stands for `alike` links that were just as busy."""
+
+    fabric: str
+    src: str
+    dst: str
+    bytes: float
+    utilization: float
+    alike: int
+
+
+class Side(Record):
+    """One of two runs."""
+
+    file: str
+    machine: str
+    devices: int
+    time_s: float
+    flop_utilization: float
+    peak_memory_bytes: int
+    fits: bool
+
+
+class Part(Record):
+    """The time of a cause or an operation in each of two runs."""
+
+    name: str
+    fabric: str | None
+    a_s: float
+    b_s: float
+    difference_s: float
+
+
+class Change(Record):
+    """An input in which two runs differ."""
+
+    key: str
+    a: str | None
+    b: str | None

@@ -1,0 +1,99 @@
+"""Runs the points of a sweep or search as Ray tasks."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from . import _native
+from ._errors import InputError
+from ._options import Settings
+
+try:
+    import ray
+except ImportError as error:
+    raise ImportError("executor='ray' needs Ray; install windtunnel[ray]") from error
+
+Recipe = tuple[list[str], str | None, tuple[list[str], list[tuple[str, str]]]]
+
+# How often a point starts again after its worker is lost.
+RETRIES = 3
+# Tasks that wait for each core, so that none idles and an autoscaler sees demand.
+TASKS_PER_CORE = 4
+COUNT_CORES_EVERY = 16
+
+
+@dataclass
+class _Job:
+    recipe: Recipe
+    settings: Settings
+    fingerprint: int
+    folder: str
+
+
+# In a worker: the study of its latest task, so that the workload is read once.
+_latest: dict[str, tuple[_native.Study, Settings]] = {}
+
+
+def _evaluate(key: str, job: list[Any], task: str) -> str:
+    """The job's reference comes in a list, or Ray would fetch it for every task."""
+    if key not in _latest:
+        own: _Job = ray.get(job[0])
+        with contextlib.suppress(OSError):
+            os.chdir(own.folder)
+        study = _native.Study(*own.recipe, own.settings)
+        if study.fingerprint(own.settings) != own.fingerprint:
+            raise InputError(
+                "a Ray worker reads another workload or machine; every node needs the files at the same paths"
+            )
+        _latest.clear()
+        _latest[key] = study, own.settings
+    study, settings = _latest[key]
+    return study.evaluate(task, settings)
+
+
+class Executor:
+    """Uses the cluster that this process has joined, or else starts Ray with its usage statistics off."""
+
+    def __init__(self, recipe: Recipe, settings: Settings, fingerprint: int, jobs: int | None) -> None:
+        if any(flag.startswith("--compute-cache=") for flag in settings.flags):
+            raise InputError("Ray's workers cannot share a compute cache")
+        self._job = _Job(recipe, replace(settings, progress=None), fingerprint, os.getcwd())
+        self._jobs, self._key = jobs, uuid.uuid4().hex
+        self._running: dict[Any, int] = {}
+
+    def __enter__(self) -> Executor:
+        if not ray.is_initialized():
+            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            ray.init(include_dashboard=False)
+        self._shared = ray.put(self._job)
+        self._task = ray.remote(_evaluate).options(max_retries=RETRIES)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for unwanted in self._running:
+            ray.cancel(unwanted)
+
+    def rows(self, tasks: list[str]) -> Iterator[tuple[int, str]]:
+        """Each task's place and its row, as they end."""
+        waiting = enumerate(tasks)
+        for finished in range(len(tasks)):
+            if finished % COUNT_CORES_EVERY == 0:
+                room = self._jobs or TASKS_PER_CORE * max(1, int(ray.cluster_resources().get("CPU", 1)))
+            for place, task in itertools.islice(waiting, max(0, room - len(self._running))):
+                self._running[self._task.remote(self._key, [self._shared], task)] = place
+            (ended,), _ = ray.wait([*self._running])
+            place = self._running.pop(ended)
+            try:
+                row = ray.get(ended)
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from error
+            except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError):
+                row = json.dumps({"error": "each Ray worker that ran it crashed or ran out of memory"})
+            yield place, row

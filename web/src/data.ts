@@ -1,0 +1,84 @@
+// What `crates/windtunnel/src/report.rs` puts in the page, in seconds and bytes.
+
+export interface Step {
+  name: string;
+  kind: string;
+  source?: string;
+  location?: string;
+  count: number;
+  cause: string;
+  fabric?: string;
+  time_s: number;
+}
+
+export interface Run {
+  file: string;
+  machine: string;
+  devices: number;
+  time_s: number;
+  time_range_s: [number, number];
+  breakdown: { compute_s: number; exposed_communication_s: number; idle_s: number };
+  flops: number;
+  flop_utilization: number;
+  peak_memory_bytes: number;
+  memory_capacity_bytes: number;
+  fits: boolean;
+  bytes_sent: number;
+  throughput?: { tokens_per_s?: number; mfu: number };
+  findings: string[];
+  causes: { cause: string; fabric?: string; time_s: number }[];
+  critical_path: Step[];
+  speedup_if_doubled: Record<string, number>;
+  speedup_if_halved: Record<string, number>;
+  hottest_links: { fabric: string; src: string; dst: string; bytes: number; utilization: number; alike: number }[];
+  inputs: Record<string, string>;
+  warnings: { code: string; message: string; location?: string; time_share?: number }[];
+}
+
+export type Activity = "compute" | "copy" | "communication" | "waiting" | "delay" | "skipped";
+export type Slice = [start: number, end: number, label: number, count: number, busy: number];
+export type Anchor = [group: number, lane: number, time: number];
+
+export interface Counter {
+  title: string;
+  points: [time: number, value: number][];
+}
+
+export interface Timeline {
+  end_s: number;
+  labels: { name: string; activity: Activity; kind: string; source?: string; location?: string }[];
+  groups: { title: string; lanes: { title: string; slices: Slice[] }[]; memory: Counter | null }[];
+  arrows: [Anchor, Anchor][];
+  links: Counter[];
+  notes: string[];
+}
+
+export interface Roofline {
+  kernels: {
+    name: string;
+    location: string | null;
+    is_matrix: boolean;
+    time_s: number;
+    flops: number;
+    bytes: number;
+  }[];
+  roofs: [name: string, rate: number][];
+  memory_bandwidth: number;
+  unplaced_s: number;
+}
+
+export interface Traffic {
+  bytes: number[][];
+  devices_per_row: number;
+  devices: number;
+}
+
+export interface Report {
+  version: string;
+  run: Run;
+  cause_names: string[];
+  timeline: Timeline;
+  roofline: Roofline;
+  traffic: Traffic;
+  fabric_svg: string | null;
+}

@@ -1,0 +1,43 @@
+// The page that `run --report` writes.
+
+import type { Report } from "./data";
+import { html } from "./dom";
+import { count, fileName } from "./format";
+import { memory, roofline } from "./views/device";
+import { fabric, hottestLinks, matrix } from "./views/network";
+import { causes, operations, sensitivities } from "./views/path";
+import { breakdown, figures, findings, inputs, warnings } from "./views/summary";
+import { timeline } from "./views/timeline";
+
+const report = JSON.parse(document.getElementById("data")?.textContent ?? "") as Report;
+const { run } = report;
+const pair = (...cards: HTMLElement[]): HTMLElement => html("div", { class: "pair" }, ...cards);
+
+document.body.append(
+  html(
+    "main",
+    {},
+    html(
+      "header",
+      {},
+      html("h1", { title: run.file }, `${fileName(run.file)} on ${fileName(run.machine)}`),
+      html(
+        "p",
+        { class: "note" },
+        `${count(run.devices, "device")}, ${run.inputs.network} network. Predicted by Windtunnel ${report.version}.`,
+      ),
+    ),
+    figures(run),
+    findings(run),
+    run.warnings.length > 0 && warnings(run),
+    pair(causes(run, report.cause_names), sensitivities(run)),
+    breakdown(run),
+    timeline(report.timeline),
+    operations(run),
+    pair(roofline(report.roofline, run), memory(report.timeline, run)),
+    pair(matrix(report.traffic), hottestLinks(run)),
+    fabric(report.fabric_svg),
+    run.warnings.length === 0 && warnings(run),
+    inputs(run),
+  ),
+);

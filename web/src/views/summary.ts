@@ -1,0 +1,88 @@
+// The answer, what it rests on, and what went in.
+
+import { ACTIVITIES, GREY } from "../colours";
+import type { Run } from "../data";
+import { card, type Child, empty, html, legend, table } from "../dom";
+import { count, percent, seconds, si } from "../format";
+
+export function figures(run: Run): HTMLElement {
+  const tile = (name: string, value: string, note: string, kind = ""): HTMLElement =>
+    html("div", { class: `tile ${kind}` }, html("span", {}, name), html("b", {}, value), html("span", {}, note));
+  const [own, capacity] = [run.throughput, si(run.memory_capacity_bytes, "B")];
+  return html(
+    "div",
+    { class: "tiles" },
+    tile("Time", seconds(run.time_s), `likely ${run.time_range_s.map((end) => seconds(end, 3)).join(" to ")}`, "first"),
+    own?.tokens_per_s !== undefined && tile("Tokens a second", si(own.tokens_per_s, ""), `MFU ${percent(own.mfu)}`),
+    tile(
+      "FLOP utilisation",
+      percent(run.flop_utilization),
+      `${si(run.flops / run.time_s || 0, "FLOP/s")} on each device`,
+    ),
+    tile(
+      "Peak memory",
+      si(run.peak_memory_bytes, "B"),
+      run.fits ? `of ${capacity}` : `does not fit in ${capacity}`,
+      run.fits ? "" : "bad",
+    ),
+    tile("Sent", si(run.bytes_sent, "B"), `by ${count(run.devices, "device")}`),
+  );
+}
+
+/** Sets what stands in backticks as code. */
+function withCode(text: string): Child[] {
+  return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+}
+
+export function findings(run: Run): HTMLElement {
+  return card(
+    "In short",
+    "",
+    html("ul", { class: "findings" }, ...run.findings.map((own) => html("li", {}, ...withCode(own)))),
+  );
+}
+
+export function breakdown(run: Run): HTMLElement {
+  const parts: [string, string, number][] = [
+    [ACTIVITIES.compute, "compute", run.breakdown.compute_s],
+    [ACTIVITIES.communication, "exposed communication", run.breakdown.exposed_communication_s],
+    [GREY, "idle", run.breakdown.idle_s],
+  ];
+  const widths = parts.map(([colour, , time]) =>
+    html("span", { style: `background:${colour};width:${percent(time / run.time_s)}` }),
+  );
+  return card(
+    "The mean device",
+    "",
+    html("div", { class: "stack" }, ...widths),
+    legend(parts.map(([colour, name, time]) => [colour, `${name}: ${seconds(time)}, ${percent(time / run.time_s)}`])),
+  );
+}
+
+export function warnings(run: Run): HTMLElement {
+  const rows = run.warnings.map((own) => [
+    html("code", { class: "whole" }, own.code),
+    html("span", {}, ...withCode(own.message), own.location && ` (${own.location})`),
+    own.time_share === undefined ? "" : percent(own.time_share),
+  ]);
+  return card(
+    "Warnings",
+    "",
+    rows.length
+      ? table(["Code", "What the result rests on", "Of the time>"], rows)
+      : empty("None: nothing had to be guessed."),
+  );
+}
+
+export function inputs(run: Run): HTMLElement {
+  const groups = new Map<string, HTMLElement[]>();
+  for (const [key, value] of Object.entries(run.inputs)) {
+    const words = key.split(".");
+    const group =
+      words.splice(0, words.length === 1 ? 0 : ["fabric", "fault"].includes(words[0] ?? "") ? 2 : 1).join(".") || "run";
+    groups.set(group, [...(groups.get(group) ?? []), html("dt", {}, words.join(".")), html("dd", {}, value)]);
+  }
+  const lists = [...groups].map(([name, entries]) => html("div", {}, html("h3", {}, name), html("dl", {}, ...entries)));
+  const summary = html("summary", {}, `Show all ${Object.keys(run.inputs).length} values, defaults included`);
+  return card("Resolved inputs", "", html("details", {}, summary, html("div", { class: "inputs" }, ...lists)));
+}
