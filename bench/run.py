@@ -1,6 +1,6 @@
 """Times Windtunnel beside SimGrid and ns-3, and at scale, and prints the tables of docs/performance.md.
 
-Needs the Python package, and on Debian: apt-get install g++ cmake libsimgrid-dev libns3-dev
+Needs the Python package with Ray, and on Debian: apt-get install g++ cmake iproute2 libsimgrid-dev libns3-dev
 """
 
 import itertools
@@ -23,6 +23,7 @@ TREE = ROOT / "bench/fat-tree.toml"
 THREE_TIERS = ROOT / "bench/three-tiers.toml"
 EXAMPLE = ROOT / "examples/step.hlo"
 LLAMA = ROOT / "examples/models/llama3-405b.toml"
+LLAMA_70B = ROOT / "examples/models/llama3-70b.toml"
 BUFFER = 256 << 20
 EVERY_MESSAGE = ["--exhaustive", "--lowering", "messages"]
 
@@ -277,6 +278,18 @@ def from_python() -> None:
         row(f"`{name}`", f"{own:.3f} s", f"{other:.3f} s", f"{other / own - 1:+.1%}")
 
 
+def studies() -> None:
+    header("Study", "Wall time", "Against one core")
+    search = timed([WINDTUNNEL, "search", LLAMA_70B, "--machine", "dgx-h100", "--json"])
+    row(f"Search of {json.loads(search.output)['stats']['designs']:,} layouts", f"{search.seconds:.1f} s", "")
+    sweep = [WINDTUNNEL, "sweep", LLAMA_70B, "--machine", "dgx-h100", "--vary", "device.flops*=1..100:+1", "--jobs"]
+    turns = [[timed([*sweep, jobs], 1).seconds for jobs in (1, 2)] for _ in range(3)]
+    one, two = map(min, zip(*turns, strict=True))
+    row("Sweep of 100 points, one core", f"{one:.1f} s", "")
+    row("Two cores", f"{two:.1f} s", f"{one / two:.2f}x")
+    subprocess.run([ROOT / "tools/on-loopback", sys.executable, ROOT / "bench/on_ray.py"], check=True)
+
+
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
@@ -286,6 +299,7 @@ def main() -> None:
         "scale": at_scale,
         "llama": llama,
         "python": from_python,
+        "studies": studies,
         "algorithms": every_algorithm,
         "lowerings": lowerings,
     }

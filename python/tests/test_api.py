@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import windtunnel as wt
-from windtunnel import _graph, _machine, _records, _workload
+from windtunnel import _graph, _machine, _records, _studies, _workload
 
 LLAMA = "examples/models/llama3-70b.toml"
 
@@ -33,6 +33,12 @@ def assert_typed(record):
     ("line", "call"),
     [
         ("run examples/step.hlo --machine dgx-h100", lambda: wt.run("examples/step.hlo", "dgx-h100")),
+        (
+            "run examples/step.hlo --machine dgx-h100 --explain --set fault.a.device=1 --set fault.a.speed=0.5",
+            lambda: wt.run(
+                "examples/step.hlo", "dgx-h100", explain=True, set={"fault.a.device": 1, "fault.a.speed": 0.5}
+            ),
+        ),
         (
             "run examples/step.hlo --machine tpu-v4 --devices 64 --algorithm all-reduce=ring --compute roofline",
             lambda: wt.run(
@@ -76,7 +82,8 @@ def test_every_command_and_flag_has_its_like():
     functions = {
         "run": wt.run, "validate": wt.validate, "inspect": wt.load, "collective": wt.collective, "traffic": wt.traffic,
         "machines": wt.Machine, "calibrate": wt.calibrate, "convert": wt.convert, "generate": wt.generate,
-        "scenario": wt.scenario, "resume": wt.resume,
+        "scenario": wt.scenario, "resume": wt.resume, "compare": wt.compare, "sweep": wt.sweep, "merge": wt.merge,
+        "search": wt.search,
     }  # fmt: skip
     commands = re.findall(r"^  (\w+)  ", command("--help").stdout.split("Options:")[0], re.MULTILINE)
     assert set(commands) == {*functions, "capture", "help"}
@@ -91,7 +98,7 @@ def test_every_command_and_flag_has_its_like():
         }
         known = {
             *inspect.signature(function).parameters,
-            *wt.Options.__annotations__,
+            *(_studies.StudyOptions if name in ("sweep", "search") else wt.Options).__annotations__,
             *_workload.ReadOptions.__annotations__,
         }
         assert flags > {"json"} and flags - known - shown <= ({"output"} if name == "generate" else set()), name

@@ -180,6 +180,7 @@ class Run(Record):
     critical_path: Table[PathStep] | None
     speedup_if_doubled: dict[str, float] | None
     speedup_if_halved: dict[str, float] | None
+    speedup_without_faults: float | None
     hottest_links: Table[HotLink] | None
     inputs: dict[str, str] | None
     warnings: Table[Caveat]

@@ -166,10 +166,10 @@
   var SERIES = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
 
   // src/views/device.ts
-  var LEAST_SHARE = 2e-3;
+  var [LEAST_SHARE, LEAST_INTENSITY] = [2e-3, 0.01];
   function roofline({ kernels: all, roofs, memory_bandwidth, unplaced_s }, run2) {
     const longest = all[0]?.time_s ?? 1;
-    const kernels = all.filter((own) => own.time_s >= LEAST_SHARE * longest);
+    const kernels = all.filter((own) => own.time_s >= LEAST_SHARE * longest && own.flops >= LEAST_INTENSITY * own.bytes);
     if (kernels.length === 0) return card("Roofline", "", empty("No kernel states both its FLOPs and its bytes."));
     const peak = Math.max(...roofs.map(([, rate]) => rate));
     const intensities = kernels.map((own) => own.flops / own.bytes);
@@ -215,8 +215,8 @@
         ])
       );
     }
-    const undrawn_s = all.slice(kernels.length).reduce((sum, own) => sum + own.time_s, unplaced_s);
-    const unplaced = undrawn_s > 1e-3 * run2.time_s ? ` Not drawn: ${seconds(undrawn_s)} of kernels that are tiny, or have no FLOPs or no bytes.` : "";
+    const undrawn_s = all.filter((own) => !kernels.includes(own)).reduce((sum, own) => sum + own.time_s, unplaced_s);
+    const unplaced = undrawn_s > 1e-3 * run2.time_s ? ` Not drawn: ${seconds(undrawn_s)} of kernels that are tiny, only move data, or state no bytes.` : "";
     const key = legend([
       [ofCause("matrix"), "with matrix products"],
       [ofCause("interference"), "without"]
@@ -362,11 +362,12 @@
   function sensitivities(run2) {
     const changes = [
       ...Object.entries(run2.speedup_if_doubled).map(([key, speedup]) => ({ key, speedup, how: " × 2" })),
-      ...Object.entries(run2.speedup_if_halved).map(([key, speedup]) => ({ key, speedup, how: " ÷ 2" }))
+      ...Object.entries(run2.speedup_if_halved).map(([key, speedup]) => ({ key, speedup, how: " ÷ 2" })),
+      ...run2.speedup_without_faults ? [{ key: "", speedup: run2.speedup_without_faults, how: "no faults" }] : []
     ].sort((a, b) => b.speedup - a.speedup);
     const most = Math.max(0.1, (changes[0]?.speedup ?? 1) - 1);
     const rows = changes.map(({ key, speedup, how }, index) => {
-      const [name, colour] = [html("span", {}, html("code", {}, key), how), index === 0 ? "#2f8f6b" : GREY];
+      const [name, colour] = [html("span", {}, key && html("code", {}, key), how), index === 0 ? "#2f8f6b" : GREY];
       return [name, (speedup - 1) / most, colour, seconds(run2.time_s / speedup), `${speedup.toFixed(2)}×`];
     });
     return card("What would help", "Each row is another run, with one resource changed.", bars(rows));

@@ -6,12 +6,12 @@ import type { Roofline, Run, Timeline } from "../data";
 import { card, empty, legend, svg, withTip } from "../dom";
 import { percent, seconds, si, ticks } from "../format";
 
-/** Shorter kernels, against the longest, would stretch the axes over many powers of ten. */
-const LEAST_SHARE = 0.002;
+/** Of the longest kernel's time, and in FLOPs for a byte. Lesser kernels would stretch the axes over many powers of ten. */
+const [LEAST_SHARE, LEAST_INTENSITY] = [0.002, 0.01];
 
 export function roofline({ kernels: all, roofs, memory_bandwidth, unplaced_s }: Roofline, run: Run): HTMLElement {
   const longest = all[0]?.time_s ?? 1;
-  const kernels = all.filter((own) => own.time_s >= LEAST_SHARE * longest);
+  const kernels = all.filter((own) => own.time_s >= LEAST_SHARE * longest && own.flops >= LEAST_INTENSITY * own.bytes);
   if (kernels.length === 0) return card("Roofline", "", empty("No kernel states both its FLOPs and its bytes."));
   const peak = Math.max(...roofs.map(([, rate]) => rate));
   const intensities = kernels.map((own) => own.flops / own.bytes);
@@ -57,10 +57,10 @@ export function roofline({ kernels: all, roofs, memory_bandwidth, unplaced_s }: 
       ]),
     );
   }
-  const undrawn_s = all.slice(kernels.length).reduce((sum, own) => sum + own.time_s, unplaced_s);
+  const undrawn_s = all.filter((own) => !kernels.includes(own)).reduce((sum, own) => sum + own.time_s, unplaced_s);
   const unplaced =
     undrawn_s > 0.001 * run.time_s
-      ? ` Not drawn: ${seconds(undrawn_s)} of kernels that are tiny, or have no FLOPs or no bytes.`
+      ? ` Not drawn: ${seconds(undrawn_s)} of kernels that are tiny, only move data, or state no bytes.`
       : "";
   const key = legend([
     [ofCause("matrix"), "with matrix products"],

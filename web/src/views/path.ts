@@ -37,10 +37,11 @@ export function sensitivities(run: Run): HTMLElement {
   const changes = [
     ...Object.entries(run.speedup_if_doubled).map(([key, speedup]) => ({ key, speedup, how: " × 2" })),
     ...Object.entries(run.speedup_if_halved).map(([key, speedup]) => ({ key, speedup, how: " ÷ 2" })),
+    ...(run.speedup_without_faults ? [{ key: "", speedup: run.speedup_without_faults, how: "no faults" }] : []),
   ].sort((a, b) => b.speedup - a.speedup);
   const most = Math.max(0.1, (changes[0]?.speedup ?? 1) - 1);
   const rows = changes.map(({ key, speedup, how }, index): Parameters<typeof bars>[0][0] => {
-    const [name, colour] = [html("span", {}, html("code", {}, key), how), index === 0 ? "#2f8f6b" : GREY];
+    const [name, colour] = [html("span", {}, key && html("code", {}, key), how), index === 0 ? "#2f8f6b" : GREY];
     return [name, (speedup - 1) / most, colour, seconds(run.time_s / speedup), `${speedup.toFixed(2)}×`];
   });
   return card("What would help", "Each row is another run, with one resource changed.", bars(rows));

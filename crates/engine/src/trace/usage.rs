@@ -156,9 +156,10 @@ impl Usage {
             let bytes = edge.share * f64::from(graph.nodes[edge.from].firings) * buffers;
             match edge.carrier {
                 Carrier::Message => {
-                    let [from, to] =
-                        [edge.from, edge.to].map(|node| self.row(site.devices[graph.nodes[node].member as usize]));
-                    self.matrix[from][to] += bytes;
+                    let [from, to] = [edge.from, edge.to].map(|node| site.devices[graph.nodes[node].member as usize]);
+                    let (row, column) = (self.row(from), self.row(to));
+                    // What a device sends to itself never leaves it.
+                    self.matrix[row][column] += if from == to { 0.0 } else { bytes };
                 }
                 Carrier::Switches(index) => {
                     let mut tree = graph.trees[index as usize].clone();

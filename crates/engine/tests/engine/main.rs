@@ -8,6 +8,7 @@ mod packets;
 mod programs;
 mod random;
 mod shortcuts;
+mod traces;
 
 use std::io::Write;
 

@@ -21,6 +21,8 @@ pub fn split(setting: &str) -> Option<(&str, &str)> {
 fn scaled(key: &str, value: &Resolved, factor: f64, is_wanted: &dyn Fn(&str) -> bool) -> Option<Resolved> {
     match value {
         Resolved::Number(number) if is_wanted(key) => Some(Resolved::Number(number * factor)),
+        // A bare 0 may be a time as well as a size.
+        Resolved::Quantity { text, number: 0.0 } if is_wanted(key) => Some(Resolved::Text(text.clone())),
         Resolved::Quantity { text, number } if is_wanted(key) => Some(Resolved::Text(match parse_bytes(text) {
             Ok(_) => format!("{:.0} B", number * factor),
             Err(_) => split_unit(text).map(|(number, unit)| format!("{} {unit}", (number * factor) as f32))?,

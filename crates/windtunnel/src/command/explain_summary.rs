@@ -31,11 +31,12 @@ pub fn explanation(own: &Explanation, run: &Run, top: usize) -> String {
         let name = with_place(own.source.as_ref().unwrap_or(&own.name), own.location.as_deref(), 52);
         row![show_seconds(own.time_s), percent(own.time_s, run.time_s), times(own.count), shorten(&cause, 20), name]
     });
-    let doubled = own.speedup_if_doubled.iter().map(|own| (own, "doubled"));
-    let mut changes: Vec<_> = doubled.chain(own.speedup_if_halved.iter().map(|own| (own, "halved"))).collect();
-    changes.sort_by(|a, b| b.0.1.total_cmp(&a.0.1));
-    let changes =
-        changes.into_iter().map(|((key, speedup), how)| row![format!("{speedup:.3}x"), format!("{key} {how}")]);
+    let doubled = own.speedup_if_doubled.iter().map(|own| (own.1, format!("{} doubled", own.0)));
+    let halved = own.speedup_if_halved.iter().map(|own| (own.1, format!("{} halved", own.0)));
+    let mended = own.speedup_without_faults.map(|speedup| (speedup, "no faults".into()));
+    let mut changes: Vec<_> = doubled.chain(halved).chain(mended).collect();
+    changes.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let changes = changes.into_iter().map(|(speedup, change)| row![format!("{speedup:.3}x"), change]);
     let links = own.hottest_links.iter().take(top).map(|own| {
         let others =
             if own.alike > 1 { format!(", and {} like it", show_count(own.alike - 1, "")) } else { String::new() };

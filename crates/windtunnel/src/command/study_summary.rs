@@ -26,7 +26,7 @@ type Column = (&'static str, fn(&Row) -> Option<String>);
 fn rows_table(rows: &[Row], keys: &[String], columns: &[Column]) -> String {
     let columns: Vec<_> = columns.iter().filter(|own| rows.iter().any(|row| own.1(row).is_some())).collect();
     let heading =
-        |key| shorten(short_name(key, keys), 24).replace("virtual_stages", "virtual").replace("micro_batch", "micro");
+        |key| shorten(short_name(key, keys), 28).replace("virtual_stages", "virtual").replace("micro_batch", "micro");
     let header = keys.iter().map(|key| heading(key)).chain(columns.iter().map(|own| own.0.into())).collect();
     let cells = |row: &Row| {
         keys.iter()
@@ -73,7 +73,13 @@ pub fn sweep(sweep: &Sweep) -> String {
         let fit = if row.get("fits").is_some_and(|own| own == false) { ", does not fit" } else { "" };
         Some(if row.text("error").is_empty() { row.text("bottleneck") + fit } else { "failed".into() })
     });
-    let mut out = rows_table(&sweep.rows, &sweep.keys, &[TIME, MFU, outcome]) + "\n";
+    // A layout's key may change the number of devices unasked.
+    let counts: std::collections::BTreeSet<_> =
+        sweep.rows.iter().filter_map(|row| row.get("devices")?.as_u64()).collect();
+    let is_resized = counts.len() > 1 && sweep.keys.iter().all(|key| key != "devices");
+    let devices = is_resized.then_some::<Column>(("devices", |row| Some(row.text("devices"))));
+    let mut out =
+        rows_table(&sweep.rows, &sweep.keys, &Vec::from_iter(devices.into_iter().chain([TIME, MFU, outcome]))) + "\n";
     let fitting = sweep.rows.iter().filter(|row| row.get("fits").is_some_and(|own| own == true));
     let fastest = fitting.filter_map(|row| Some((row.number("time_s")?, row))).min_by(|a, b| a.0.total_cmp(&b.0));
     if sweep.keys.iter().any(|key| key == GENERATION) {

@@ -37,7 +37,9 @@ fn advice(own: &CauseTime, run: &Run) -> Option<&'static str> {
         "bubble" => "More micro-batches, or better balanced stages, shrink it.",
         "contention" => "Another placement or routing may keep these calls apart.",
         "latency" => "Fewer and larger calls, or an algorithm with fewer steps, would cut it.",
-        "launch" | "memory" => "Larger or fused kernels would cut it.",
+        "launch" => "Larger or fused kernels would cut it.",
+        "memory" => "Fused kernels, narrower types or a larger batch move fewer bytes for the same work.",
+        "measured" => "Their times are given, so they do not follow the device's speed.",
         "interference" => "Communication that runs beside kernels takes cores and memory bandwidth from them.",
         _ => return None,
     })
@@ -77,7 +79,8 @@ fn about_cause(index: usize, own: &CauseTime, explanation: &Explanation, run: &R
 fn about_changes(explanation: &Explanation) -> String {
     let doubled = explanation.speedup_if_doubled.iter().map(|(key, speedup)| (format!("doubling `{key}`"), *speedup));
     let halved = explanation.speedup_if_halved.iter().map(|(key, speedup)| (format!("halving `{key}`"), *speedup));
-    let mut changes: Vec<_> = doubled.chain(halved).filter(|own| own.1 >= NOTABLE_SPEEDUP).collect();
+    let mended = explanation.speedup_without_faults.map(|speedup| ("mending the faults".into(), speedup));
+    let mut changes: Vec<_> = doubled.chain(halved).chain(mended).filter(|own| own.1 >= NOTABLE_SPEEDUP).collect();
     changes.sort_by(|a, b| b.1.total_cmp(&a.1));
     match &changes[..] {
         [] => "No single resource makes it 2% faster when doubled.".into(),

@@ -133,7 +133,7 @@ impl<'a> Traced<'a> {
             run.timeline = Some(to_perfetto(&timeline(FILE_SLICES), &format!("{} on {}", run.file, run.machine)));
         }
         if options.views.explain || options.views.report {
-            let [speedup_if_doubled, speedup_if_halved] = sensitivity::measure(
+            let speedups = sensitivity::measure(
                 self.workload,
                 self.machine,
                 self.cluster.levels(),
@@ -144,8 +144,9 @@ impl<'a> Traced<'a> {
                 findings: Vec::new(),
                 causes: causes(&self.path, self.machine),
                 critical_path: self.steps(),
-                speedup_if_doubled,
-                speedup_if_halved,
+                speedup_if_doubled: speedups.doubled,
+                speedup_if_halved: speedups.halved,
+                speedup_without_faults: speedups.mended,
                 hottest_links: self.hottest_links(run),
                 inputs: inputs::of(self.workload, self.machine, run, options),
             };

@@ -21,6 +21,9 @@ pub struct Explanation {
     /// Likewise for delays.
     #[serde(serialize_with = "serialize_pairs", deserialize_with = "deserialize_pairs")]
     pub speedup_if_halved: Vec<(String, f64)>,
+    /// Likewise for the machine with none of its faults, if it has some.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speedup_without_faults: Option<f64>,
     /// The busiest first.
     pub hottest_links: Vec<HotLink>,
     /// The flags, and every key of the workload and the machine, with their final values.

@@ -5,14 +5,21 @@ use windtunnel_base::keys::Resolved;
 use crate::subject::Subject;
 use crate::{Error, Machine, Options, Workload, parallel};
 
-/// The speed-ups from doubling and from halving, by key. Only the first `levels` fabrics are in use.
+pub(super) struct Speedups {
+    /// By key.
+    pub doubled: Vec<(String, f64)>,
+    pub halved: Vec<(String, f64)>,
+    pub mended: Option<f64>,
+}
+
+/// Only the first `levels` fabrics are in use.
 pub(super) fn measure(
     workload: &Workload,
     machine: &Machine,
     levels: usize,
     time_s: f64,
     options: &Options,
-) -> Result<[Vec<(String, f64)>; 2], Error> {
+) -> Result<Speedups, Error> {
     let (resolved, fabrics) = (&machine.description.resolved, &machine.description.fabrics[..levels]);
     let is_there = |key: &String| !matches!(resolved.get(key), None | Some(Resolved::Quantity { number: 0.0, .. }));
     let mut doubled = Vec::from(["device.flops", "device.vector_flops", "device.memory_bandwidth"].map(String::from));
@@ -27,13 +34,18 @@ pub(super) fn measure(
         doubled.extend(has_others.then(|| key("bandwidths")));
         halved.push(key("latencies"));
     }
-    let settings: Vec<_> =
-        doubled.iter().map(|key| format!("{key}*=2")).chain(halved.iter().map(|key| format!("{key}*=0.5"))).collect();
-    let speedup = |setting: &String, options: &Options| {
-        let machine = machine.with(std::slice::from_ref(setting))?;
-        let changed_s = Subject::of(workload, &machine, options)?.simulate(None, &machine, options)?.time.seconds();
+    let settings = doubled.iter().map(|key| format!("{key}*=2")).chain(halved.iter().map(|key| format!("{key}*=0.5")));
+    let mut machines = settings.map(|setting| machine.with(&[setting])).collect::<Result<Vec<_>, _>>()?;
+    if !machine.description.faults.is_empty() {
+        let mut sound = machine.clone();
+        sound.description.faults.clear();
+        machines.push(sound);
+    }
+    let speedup = |machine: &Machine, options: &Options| {
+        let changed_s = Subject::of(workload, machine, options)?.simulate(None, machine, options)?.time.seconds();
         Ok(if changed_s > 0.0 { time_s / changed_s } else { 1.0 })
     };
-    let mut speedups = parallel::map(&settings, None, &options.for_a_rerun(), speedup)?.into_iter();
-    Ok([doubled, halved].map(|keys| keys.into_iter().zip(&mut speedups).collect()))
+    let mut speedups = parallel::map(&machines, None, &options.for_a_rerun(), speedup)?.into_iter();
+    let [doubled, halved] = [doubled, halved].map(|keys| keys.into_iter().zip(&mut speedups).collect());
+    Ok(Speedups { doubled, halved, mended: speedups.next() })
 }

@@ -9,6 +9,7 @@ mod commands;
 mod compute;
 mod convert;
 mod detail;
+mod explain;
 mod faults;
 mod goal;
 mod manual;
@@ -16,6 +17,9 @@ mod models;
 mod paragraph;
 mod patterns;
 mod runtime;
+mod search;
+mod sweeps;
+mod timelines;
 mod traces;
 mod traffic;
 
@@ -123,6 +127,14 @@ impl Desk {
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(status), &[][..]), "{line}: {message}");
         assert!(words.iter().all(|word| message.contains(word)), "{line}: expected {words:?} in {message}");
     }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
 }
 
 fn codes(result: &Value) -> Vec<&str> {

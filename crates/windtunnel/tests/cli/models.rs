@@ -23,10 +23,6 @@ fn small(settings: &str) -> Value {
     desk.json(&format!("run small.toml --machine ideal.toml {ARITHMETIC}{}", flags(settings)))
 }
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
-
 #[test]
 fn presets_have_their_published_sizes() {
     let desk = Desk::new();

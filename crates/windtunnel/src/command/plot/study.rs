@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 use windtunnel_analysis::space::numbers;
-use windtunnel_base::units::{show_seconds, show_si};
+use windtunnel_base::units::{show_seconds, show_si, split_unit};
 
 use super::*;
 use crate::command::study_summary::{has_trades, settings, short_name};
@@ -39,6 +39,12 @@ fn ticks_of<'a>(rows: impl IntoIterator<Item = &'a Row>, column: &str, show: imp
     round_ticks(rows.into_iter().filter_map(|row| row.number(column)).fold(1e-9, f64::max), show)
 }
 
+/// A drawn value has more digits than an axis needs.
+fn rounded(text: &str) -> String {
+    let parts = split_unit(text).filter(|own| own.0.fract() != 0.0);
+    parts.map_or(text.into(), |(number, unit)| format!("{}{unit}", format!("{number:.2e}").parse().unwrap_or(number)))
+}
+
 /// Where each value of a key lies from 0 to 1: by its logarithm if they spread widely, by itself, or by its place.
 fn scale(rows: &[Row], key: &str) -> (IndexMap<String, f64>, Ticks) {
     let texts: IndexSet<String> = rows.iter().map(|row| row.text(key)).collect();
@@ -61,7 +67,10 @@ fn scale(rows: &[Row], key: &str) -> (IndexMap<String, f64>, Ticks) {
     places.sort_by(|_, a, _, b| a.total_cmp(b));
     let mut ticks = Ticks::new();
     for (text, &at) in &places {
-        let (text, room) = (shorten(text, 16), |text: &str| 3.6 * (text.chars().count() + 1) as f64 / PANEL.0);
+        let (text, room) =
+            (shorten(&if places.len() > MAX_SERIES { rounded(text) } else { text.clone() }, 16), |text: &str| {
+                3.6 * (text.chars().count() + 1) as f64 / PANEL.0
+            });
         if ticks.last().is_none_or(|last| at - last.0 > room(&last.1) + room(&text)) {
             ticks.push((at, text));
         }

@@ -1,0 +1,154 @@
+//! Sweeps: their points, their files, and what survives a kill.
+
+use super::*;
+
+const SWEEP: &str = "sweep graph --machine ideal.toml";
+const GRID: &str = "sweep graph --machine ideal.toml --vary fabric.net.bandwidth=1GB/s..4GB/s --vary device.flops*=1,2";
+
+fn with_graph() -> Desk {
+    let desk = Desk::new();
+    desk.write("graph", explain::STEP);
+    desk
+}
+
+fn millis(result: &Value) -> Vec<f64> {
+    list(&result["rows"]).iter().map(|row| (1e3 * number(&row["time_s"])).round()).collect()
+}
+
+#[test]
+fn a_grid_has_every_combination_in_order() {
+    let result = with_graph().json(GRID);
+    assert_eq!(millis(&result), [6002.0, 5002.0, 5502.0, 4502.0, 5252.0, 4252.0]);
+    assert_eq!(
+        (&result["rows"][3]["fabric.net.bandwidth"], &result["rows"][3]["bottleneck"]),
+        (&"2GB/s".into(), &"memory".into())
+    );
+}
+
+#[test]
+fn a_space_of_version_1_is_read_and_a_wrong_one_refused_at_its_line() {
+    let (desk, whole) = (with_graph(), include_str!("../fixtures/space-version-1.toml"));
+    desk.write("space", whole);
+    let line = format!("{SWEEP} --space space");
+    assert_eq!(millis(&desk.json(&line)), [6002.0, 3002.0, 5502.0, 2502.0, 5002.0, 2502.0, 4502.0, 2002.0]);
+    for (old, new, words) in [
+        ("version = 1", "version = 2", ["space:1", "version 1, not 2"]),
+        ("..2GB/s", "..2us", ["space:5", "ends of one kind"]),
+        ("[grow]", "[grw]", ["space:14", "`grow`"]),
+        ("memory = 3", "memory = 0", ["space:16", "a factor"]),
+    ] {
+        desk.write("space", whole.replace(old, new));
+        desk.fails(&line, 2, &words);
+    }
+}
+
+#[test]
+fn a_projection_says_when_the_bottleneck_moves() {
+    // Memory takes 3, 1.5, 0.75 s, and the network always 1 s.
+    let text = with_graph().text(&format!("{SWEEP} --generations 3 --grow compute=4 --grow memory=2 --grow network=1"));
+    assert!(text.contains("moves from memory to net bandwidth in generation 2."), "{text}");
+}
+
+#[test]
+fn samples_follow_the_seed() {
+    let (desk, line) = (with_graph(), format!("{SWEEP} --vary fabric.net.bandwidth=1GB/s..10GB/s --samples 7 --seed"));
+    let [first, again, other] = [1, 1, 2].map(|seed| millis(&desk.json(&format!("{line} {seed}"))));
+    assert!(first == again && first != other && first.len() == 7);
+    assert!(first.iter().all(|own| (5102.0..=6002.0).contains(own)));
+}
+
+#[test]
+fn a_failed_point_is_a_row_but_a_mistake_in_all_is_refused() {
+    let desk = with_graph();
+    let result = desk.json(&format!("{SWEEP} --vary network=flow,flwo --vary device.memory=1GB"));
+    assert!(result["failed"] == 1 && result["rows"][1]["error"].as_str().unwrap().contains("`flow`"));
+    desk.fails(&format!("{SWEEP} --vary device.flop=1TFLOP/s,2TFLOP/s"), 2, &["`flops`"]);
+    desk.fails(&format!("{SWEEP} --vary seed=1..2000:+1 --vary chunks=1..2000:+1"), 2, &["over 1000000 points"]);
+    desk.fails(&format!("{GRID} --shard 2/2"), 2, &["I/N"]);
+    desk.fails(SWEEP, 2, &["nothing to sweep"]);
+}
+
+#[test]
+fn a_file_cut_at_any_byte_resumes_to_the_same_file() {
+    let desk = with_graph();
+    for name in ["rows.csv", "rows.jsonl"] {
+        let line = format!("{GRID} --output {name}");
+        desk.text(&line);
+        let (whole, header) = (desk.read(name), usize::from(name.ends_with("csv")));
+        let first = whole.find('\n').unwrap() + 1;
+        for end in (header * first..whole.len()).step_by(97).chain([whole.len() - 2, whole.len()]) {
+            desk.write(name, &whole[..end]);
+            let saved = whole[..end].matches('\n').count() - header;
+            let reused = number(&desk.json(&line)["reused"]) as usize;
+            assert!((saved..=saved + 1).contains(&reused) && desk.read(name) == whole, "{name} cut at {end}");
+        }
+    }
+}
+
+#[test]
+fn a_killed_sweep_neither_loses_nor_repeats_a_point() {
+    let desk = with_graph();
+    let line = "sweep examples/step.hlo --machine dgx-h100 --devices 256 --vary device.flops*=1..60:+1 --output";
+    let mut child = desk.command(&format!("{line} killed.csv")).stdout(std::process::Stdio::null()).spawn().unwrap();
+    let saved = || {
+        std::fs::read_to_string(desk.path("killed.csv")).map_or(0, |text| text.matches('\n').count().saturating_sub(1))
+    };
+    while saved() < 3 && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let before = saved();
+    assert_eq!(desk.json(&format!("{line} killed.csv"))["reused"], before);
+    desk.text(&format!("{line} whole.csv --jobs 1"));
+    assert_eq!(desk.read("killed.csv"), desk.read("whole.csv"));
+}
+
+#[test]
+fn rows_of_other_inputs_are_never_reused_or_lost() {
+    let (desk, line) = (with_graph(), format!("{GRID} --output rows.csv"));
+    desk.text(&line);
+    let whole = desk.read("rows.csv");
+    desk.fails(&format!("{line} --set device.memory=2GB"), 2, &["another sweep"]);
+    desk.fails(&format!("{line} --network analytic"), 2, &["another sweep"]);
+    desk.fails(&format!("{GRID} --output examples/incast.csv"), 2, &["no rows of a sweep"]);
+    assert_eq!(desk.read("rows.csv"), whole);
+    assert_eq!(desk.json(&line.replace("4GB/s", "8GB/s"))["reused"], 6);
+    desk.write("graph", explain::STEP.replace("3GB", "4GB"));
+    desk.fails(&line, 2, &["another sweep"]);
+}
+
+#[test]
+fn shards_merge_into_the_whole() {
+    let desk = with_graph();
+    for (shard, name) in [("0/3", "a.csv"), ("1/3", "b.jsonl"), ("2/3", "c.csv"), ("0/1", "whole.csv")] {
+        desk.text(&format!("{GRID} --shard {shard} --output {name}"));
+    }
+    desk.text("merge c.csv a.csv b.jsonl a.csv --output merged.csv");
+    assert_eq!(desk.read("merged.csv"), desk.read("whole.csv"));
+    assert!(codes(&desk.json("merge a.csv c.csv")).contains(&"missing-points"));
+    desk.text(&format!("{GRID} --seed 1 --output other.csv"));
+    desk.fails("merge a.csv other.csv", 2, &["other.csv", "another sweep"]);
+}
+
+#[test]
+fn rows_of_version_1_are_read_and_resumed() {
+    let desk = with_graph();
+    for (name, text) in [
+        ("rows.csv", include_str!("../fixtures/rows-version-1.csv")),
+        ("rows.jsonl", include_str!("../fixtures/rows-version-1.jsonl")),
+    ] {
+        desk.write(name, text);
+        assert_eq!(millis(&desk.json(&format!("merge {name}"))), [6002.0, 4502.0]);
+        assert_eq!(desk.json(&format!("{GRID} --output {name}"))["reused"], 2);
+    }
+}
+
+#[test]
+fn names_stay_text_in_rows_and_plots() {
+    let (desk, name) = (with_graph(), "=1+<b>&");
+    desk.write(name, IDEAL);
+    let line = format!("{SWEEP} --vary 'machine={name},ideal.toml' --output rows.csv --plot plot.svg");
+    desk.text(&line);
+    assert!(desk.read("rows.csv").contains("\n'=1+<b>&,") && desk.read("plot.svg").contains(">=1+&lt;b&gt;&amp;<"));
+    assert_eq!(desk.json(&line)["rows"][0]["machine"], name);
+}

@@ -1,0 +1,105 @@
+// The report in headless Chromium. Needs `windtunnel` and `chromium` on the path.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { chromium } from "playwright-core";
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const STEP = ["examples/step.hlo", "--devices=512", "--set=fabric.scale_out.bandwidth=50Gb/s"];
+const folder = mkdtempSync(join(tmpdir(), "report-"));
+const browser = await chromium.launch({
+  executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
+  args: ["--disable-background-networking", "--disable-component-update"],
+});
+after(async () => {
+  await browser.close();
+  rmSync(folder, { recursive: true });
+});
+
+/** Calls `look` with the page and the run's JSON, and requires that the page neither fails nor asks for anything. */
+async function open(words, look, settings = {}) {
+  const path = join(folder, "page.html");
+  const run = JSON.parse(
+    execFileSync("windtunnel", ["run", ...words, "--machine=dgx-h100", "--json", `--report=${path}`], { cwd: ROOT }),
+  );
+  const [page, faults, url] = [await browser.newPage({ offline: true, ...settings }), [], pathToFileURL(path).href];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("console", (message) => faults.push(message.text()));
+  page.on("request", (request) => request.url() === url || faults.push(request.url()));
+  await page.goto(url);
+  await look(page, run);
+  assert.doesNotMatch(await page.locator("main").innerHTML(), /NaN|undefined|Infinity/);
+  assert.deepEqual(faults, []);
+  await page.close();
+}
+
+function graph(body) {
+  const path = join(folder, "graph.wtg");
+  writeFileSync(path, `windtunnel-graph devices=2\nprogram p {\n${body}\n}`);
+  return [path];
+}
+
+const card = (page, title) => page.locator("section", { has: page.getByRole("heading", { name: title, exact: true }) });
+
+test("every view shows the run", () =>
+  open(STEP, async (page, run) => {
+    assert.equal(await page.locator(".tile.first b").innerText(), `${Number((1e3 * run.time_s).toPrecision(4))} ms`);
+    assert.equal(await card(page, "In short").locator("li").count(), run.findings.length);
+    const best = Math.max(...Object.values(run.speedup_if_doubled));
+    assert.equal(await card(page, "What would help").locator(".number").nth(1).innerText(), `${best.toFixed(2)}×`);
+    assert.equal(await card(page, "Critical path, by operation").locator("tbody tr").count(), run.critical_path.length);
+    assert.ok((await card(page, "Roofline").locator(".kernel").count()) > 10);
+    assert.ok((await card(page, "Traffic matrix").locator(".cell").count()) > 64);
+    assert.equal(await card(page, "Memory over time").locator("path[fill=none]").count(), 1);
+    assert.ok(await page.locator("img.fabric").evaluate((image) => image.naturalWidth > 100));
+    await card(page, "Resolved inputs").locator("summary").click();
+    assert.match(await card(page, "Resolved inputs").innerText(), /bandwidth\s+50Gb\/s/);
+  }));
+
+test("the timeline zooms, pans and names what is under the pointer", () =>
+  open(graph("compute time=6ms source=first\ncompute time=2ms source=second"), async (page) => {
+    const [canvas, shown] = [page.locator("canvas[role=img]"), () => page.locator("output").innerText()];
+    await canvas.scrollIntoViewIfNeeded();
+    const { width, height } = await canvas.boundingBox();
+    const tip = async () => {
+      await canvas.hover({ position: { x: width - 30, y: height - 15 } });
+      return page.getByRole("tooltip").locator("b").innerText();
+    };
+    assert.deepEqual([await shown(), await tip()], ["8 ms from 0 s", "second"]);
+    await page.getByRole("button", { name: "Zoom in" }).click();
+    assert.deepEqual([await shown(), await tip()], ["4 ms from 2 ms", "first"]);
+    await canvas.press("ArrowRight");
+    assert.deepEqual([await shown(), await tip()], ["4 ms from 2.8 ms", "second"]);
+    await page.mouse.down();
+    await canvas.hover({ position: { x: 200, y: 30 } });
+    await page.mouse.up();
+    assert.equal(await shown(), "4 ms from 4 ms");
+    await canvas.press("0");
+    assert.equal(await shown(), "8 ms from 0 s");
+  }));
+
+test("names stay text", () => {
+  const name = "</script><img src=x onerror=alert(1)><!--";
+  return open(graph(`compute time=1ms source="${name}"\nall-reduce bytes=1MB source="${name}"`), async (page) => {
+    assert.ok((await card(page, "Critical path, by operation").innerText()).includes(name));
+    assert.equal(await page.locator("img").count(), 1);
+  });
+});
+
+test("a run that does nothing has a page too", () =>
+  open(graph("wait"), async (page) => assert.match(await card(page, "Timeline").innerText(), /takes no time/)));
+
+test("a model's page fits a telephone, in the dark", () =>
+  open(
+    ["examples/models/llama3-70b.toml", "--set=train.global_batch=256", "--set=device.memory=10GB"],
+    async (page) => {
+      assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= window.innerWidth));
+      assert.match(await card(page, "Warnings").innerText(), /does-not-fit/);
+    },
+    { viewport: { width: 400, height: 800 }, colorScheme: "dark" },
+  ));
