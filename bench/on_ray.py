@@ -14,7 +14,7 @@ POINTS = 24
 def seconds(executor: Literal["local", "ray"]) -> float:
     start = time.perf_counter()
     vary = {"device.flops*": range(1, POINTS + 1)}
-    wt.sweep(EXAMPLE, "dgx-h100", vary, devices=1536, exhaustive=True, executor=executor)
+    wt.sweep(EXAMPLE, "dgx-h100", vary, devices=768, exhaustive=True, executor=executor)
     return time.perf_counter() - start
 
 

@@ -166,11 +166,14 @@
   var SERIES = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
 
   // src/views/device.ts
-  var [LEAST_SHARE, LEAST_INTENSITY] = [2e-3, 0.01];
+  var [LEAST_SHARE, LEAST_FLOPS_PER_BYTE, LEAST_FLOPS_PER_S] = [2e-3, 0.01, 1e9];
   function roofline({ kernels: all, roofs, memory_bandwidth, unplaced_s }, run2) {
     const longest = all[0]?.time_s ?? 1;
-    const kernels = all.filter((own) => own.time_s >= LEAST_SHARE * longest && own.flops >= LEAST_INTENSITY * own.bytes);
-    if (kernels.length === 0) return card("Roofline", "", empty("No kernel states both its FLOPs and its bytes."));
+    const kernels = all.filter(
+      (own) => own.time_s >= LEAST_SHARE * longest && own.flops >= Math.max(LEAST_FLOPS_PER_BYTE * own.bytes, LEAST_FLOPS_PER_S * own.time_s)
+    );
+    if (kernels.length === 0)
+      return card("Roofline", "", empty("No kernel states its bytes and a notable number of FLOPs."));
     const peak = Math.max(...roofs.map(([, rate]) => rate));
     const intensities = kernels.map((own) => own.flops / own.bytes);
     const across = logAxis(

@@ -6,13 +6,18 @@ import type { Roofline, Run, Timeline } from "../data";
 import { card, empty, legend, svg, withTip } from "../dom";
 import { percent, seconds, si, ticks } from "../format";
 
-/** Of the longest kernel's time, and in FLOPs for a byte. Lesser kernels would stretch the axes over many powers of ten. */
-const [LEAST_SHARE, LEAST_INTENSITY] = [0.002, 0.01];
+/** Lesser kernels would stretch the axes over many powers of ten. The share is of the longest kernel's time. */
+const [LEAST_SHARE, LEAST_FLOPS_PER_BYTE, LEAST_FLOPS_PER_S] = [0.002, 0.01, 1e9];
 
 export function roofline({ kernels: all, roofs, memory_bandwidth, unplaced_s }: Roofline, run: Run): HTMLElement {
   const longest = all[0]?.time_s ?? 1;
-  const kernels = all.filter((own) => own.time_s >= LEAST_SHARE * longest && own.flops >= LEAST_INTENSITY * own.bytes);
-  if (kernels.length === 0) return card("Roofline", "", empty("No kernel states both its FLOPs and its bytes."));
+  const kernels = all.filter(
+    (own) =>
+      own.time_s >= LEAST_SHARE * longest &&
+      own.flops >= Math.max(LEAST_FLOPS_PER_BYTE * own.bytes, LEAST_FLOPS_PER_S * own.time_s),
+  );
+  if (kernels.length === 0)
+    return card("Roofline", "", empty("No kernel states its bytes and a notable number of FLOPs."));
   const peak = Math.max(...roofs.map(([, rate]) => rate));
   const intensities = kernels.map((own) => own.flops / own.bytes);
   const across = logAxis(

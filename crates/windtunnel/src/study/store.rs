@@ -16,6 +16,7 @@ use crate::{Error, Warning};
 pub const VERSION: u64 = 1;
 /// The last columns of a sweep's rows. An `id` is a hash of all that the points share, a dash, and a hash of the point.
 pub const BOOKKEEPING: [&str; 4] = ["point", "points", "id", "version"];
+const TEXT_COLUMNS: [&str; 4] = ["bottleneck", "warnings", "error", "id"];
 const MAX_FILE_BYTES: u64 = 2 << 30;
 
 fn is_json(path: &Path) -> bool {
@@ -60,7 +61,7 @@ fn rows_of_csv(text: &str) -> Vec<(u32, Result<Row, String>)> {
         &text.to_ascii_lowercase().replace(if separator == b',' { '.' } else { ',' }, "."),
     ) {
         _ if text.is_empty() => Value::Null,
-        own if !own.is_string() && !["id", "error"].contains(&column.as_str()) => own,
+        own if !own.is_string() && !TEXT_COLUMNS.contains(&column.as_str()) => own,
         _ => plain(text).into(),
     };
     let row = |record: csv::Result<csv::StringRecord>| match record {
@@ -75,6 +76,26 @@ fn rows_of_csv(text: &str) -> Vec<(u32, Result<Row, String>)> {
         Err(error) => (0, Err(error.to_string())),
     };
     reader.records().filter(|own| !own.as_ref().is_ok_and(|own| own.iter().all(str::is_empty))).map(row).collect()
+}
+
+/// Returns it with its columns in their usual order.
+fn checked(mut row: Row) -> Result<Row, String> {
+    if let Some(absent) = BOOKKEEPING.into_iter().find(|own| row.text(own).is_empty()) {
+        return Err(format!("`{absent}` is missing"));
+    } else if row.number("version") != Some(VERSION as f64) {
+        return Err(format!("this Windtunnel reads version {VERSION}, not {}", row["version"]));
+    } else if row.text("time_s").is_empty() && row.text("error").is_empty() {
+        return Err("it has neither `time_s` nor `error`".into());
+    }
+    let is_devices_key = row.keys().take_while(|own| *own != "time_s").any(|own| own == "devices");
+    for column in figures().chain(BOOKKEEPING.map(String::from)).filter(|own| own != "devices" || !is_devices_key) {
+        let value = row.shift_remove(&column).ok_or_else(|| format!("`{column}` is missing"))?;
+        if value.is_string() && !TEXT_COLUMNS.contains(&column.as_str()) {
+            return Err(format!("`{column}` cannot be {value}"));
+        }
+        row.insert(column, value);
+    }
+    Ok(row)
 }
 
 /// A last line that a crash has cut short is left out.
@@ -97,17 +118,10 @@ pub fn read(path: &Path) -> Result<Vec<Row>, Error> {
     } else {
         return Err(fault(1, "its first line does not name their columns".into()));
     };
-    let check = |row: Row| match (row.number("version"), BOOKKEEPING.into_iter().find(|own| row.text(own).is_empty())) {
-        (_, Some(absent)) => Err(format!("`{absent}` is missing")),
-        (version, _) if version != Some(VERSION as f64) => {
-            Err(format!("this Windtunnel reads version {VERSION}, not {}", row.text("version")))
-        }
-        _ => Ok(row),
-    };
     let (count, is_cut) =
         (rows.len(), !text.ends_with('\n') && (rows.len() > 1 || !text.starts_with('{') || !text.ends_with('}')));
-    let checked = rows.into_iter().map(|(line, row)| row.and_then(check).map_err(|why| fault(line, why))).enumerate();
-    checked.filter(|(index, row)| !(is_cut && index + 1 == count && row.is_err())).map(|own| own.1).collect()
+    let rows = rows.into_iter().map(|(line, row)| row.and_then(checked).map_err(|why| fault(line, why))).enumerate();
+    rows.filter(|(index, row)| !(is_cut && index + 1 == count && row.is_err())).map(|own| own.1).collect()
 }
 
 /// A file that rows are added to as they come. Nobody else can open it so meanwhile.

@@ -144,6 +144,21 @@ fn rows_of_version_1_are_read_and_resumed() {
 }
 
 #[test]
+fn rows_from_a_spreadsheet_are_read_and_spoilt_ones_refused() {
+    let (desk, whole) = (with_graph(), include_str!("../fixtures/rows-version-1.csv"));
+    let saved =
+        whole.replace(',', ";").replace(".0", ",0").replace(".5", ",5").replace("true", "TRUE").replace('\n', "\r\n");
+    desk.write("rows.csv", format!("\u{feff}{saved}"));
+    assert_eq!(millis(&desk.json("merge rows.csv")), [6002.0, 4502.0]);
+    for (old, new, words) in
+        [("4.502", "n/a", ["rows.csv:3", "`time_s`"]), ("idle_s", "idle", ["rows.csv:2", "`idle_s`"])]
+    {
+        desk.write("rows.csv", whole.replace(old, new));
+        desk.fails("merge rows.csv", 2, &words);
+    }
+}
+
+#[test]
 fn names_stay_text_in_rows_and_plots() {
     let (desk, name) = (with_graph(), "=1+<b>&");
     desk.write(name, IDEAL);
