@@ -290,6 +290,26 @@ def studies() -> None:
     subprocess.run([ROOT / "tools/on-loopback", sys.executable, ROOT / "bench/on_ray.py"], check=True)
 
 
+def scheduling() -> None:
+    """Independent tasks of like size leave the exhaustive search least to cut off."""
+    header("Scheduling", "Wall time")
+    draw, devices = random.Random(1), ["cpu0", "cpu1", "gpu0", "gpu1"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph")
+        for size, edges, policy in ((20, 0, "exhaustive"), (10_000, 30_000, "heft")):
+            tasks = [{"id": index, "time_s": {own: draw.uniform(1, 2) for own in devices}} for index in range(size)]
+            pairs = [sorted(draw.sample(range(size), 2)) for _ in range(edges)]
+            links = [{"from": source, "to": target, "bytes": 10**9} for source, target in pairs]
+            path.write_text(json.dumps({"devices": devices, "bandwidth": "12 GB/s", "tasks": tasks, "edges": links}))
+            seconds = timed([WINDTUNNEL, "schedule", path, "--policy", policy]).seconds
+            row(f"`{policy}`, {size:,} tasks and {edges:,} edges", f"{seconds:.2f} s")
+        node = ["--set", "processor.cpu.count=2", "--set", "processor.gpu.count=2"]
+        for size, probability, policy in ((20, 0.2, "exhaustive"), (10_000, 0.0006, "heft")):
+            timed([WINDTUNNEL, "kernel", "graph", "--size", size, "--probability", probability, "--output", path], 1)
+            seconds = timed([WINDTUNNEL, "schedule", path, "--policy", policy, *node]).seconds
+            row(f"`{policy}`, {size:,} kernels and {path.read_text().count('->'):,} edges", f"{seconds:.2f} s")
+
+
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
@@ -300,6 +320,7 @@ def main() -> None:
         "llama": llama,
         "python": from_python,
         "studies": studies,
+        "scheduling": scheduling,
         "algorithms": every_algorithm,
         "lowerings": lowerings,
     }

@@ -13,6 +13,7 @@ import pytest
 import windtunnel as wt
 from windtunnel import _graph, _machine, _records, _studies, _workload
 
+LAYER = "examples/kernels/layer.dag"
 LLAMA = "examples/models/llama3-70b.toml"
 
 
@@ -39,6 +40,21 @@ def assert_typed(record):
                 "examples/step.hlo", "dgx-h100", explain=True, set={"fault.a.device": 1, "fault.a.speed": 0.5}
             ),
         ),
+        (
+            f"schedule {LAYER} --policy all --pin 3=gpu1 --set processor.gpu.count=2 --var dataset=256",
+            lambda: wt.schedule(
+                wt.load(LAYER, policy="cpop", pin={3: "gpu1"}),
+                set={"processor.gpu.count": 2},
+                policy="all",
+                var={"dataset": 256},
+            ),
+        ),
+        (
+            f"run {LAYER} --machine xeon-tonga --set processor.cpu.count=0 --policy search",
+            lambda: wt.run(wt.load(LAYER, policy="search"), "xeon-tonga", set={"processor.cpu.count": 0}),
+        ),
+        ("schedule examples/kernels/tasks.json", lambda: wt.schedule("examples/kernels/tasks.json")),
+        ("kernel inspect matmul --var dataset=64", lambda: wt.inspect_kernel("matmul", var={"dataset": 64})),
         (
             "run examples/step.hlo --machine tpu-v4 --devices 64 --algorithm all-reduce=ring --compute roofline",
             lambda: wt.run(
@@ -83,10 +99,11 @@ def test_every_command_and_flag_has_its_like():
         "run": wt.run, "validate": wt.validate, "inspect": wt.load, "collective": wt.collective, "traffic": wt.traffic,
         "machines": wt.Machine, "calibrate": wt.calibrate, "convert": wt.convert, "generate": wt.generate,
         "scenario": wt.scenario, "resume": wt.resume, "compare": wt.compare, "sweep": wt.sweep, "merge": wt.merge,
-        "search": wt.search,
+        "search": wt.search, "schedule": wt.schedule, "learn": wt.learn, "kernel inspect": wt.inspect_kernel,
+        "kernel spec": wt.draft_spec, "kernel profile": wt.profile_kernel, "kernel graph": wt.random_graph,
     }  # fmt: skip
     commands = re.findall(r"^  (\w+)  ", command("--help").stdout.split("Options:")[0], re.MULTILINE)
-    assert set(commands) == {*functions, "capture", "help"}
+    assert set(commands) == {*(name.split()[0] for name in functions), "capture", "help"}
     # Printing and drawing are methods of the results.
     shown = {"json", "help", "top", "svg", "plot", "save_regions"}
     # With a pattern, `traffic` is `load_curve`.
@@ -101,7 +118,9 @@ def test_every_command_and_flag_has_its_like():
             *(_studies.StudyOptions if name in ("sweep", "search") else wt.Options).__annotations__,
             *_workload.ReadOptions.__annotations__,
         }
-        assert flags > {"json"} and flags - known - shown <= ({"output"} if name == "generate" else set()), name
+        assert flags > {"json"} and flags - known - shown <= (
+            {"output"} if name in ("generate", "kernel spec") else set()
+        ), name
 
 
 def test_errors_are_specific(tmp_path):

@@ -10,6 +10,7 @@ from ._errors import CaptureError, Error, InputError, OutsideError, StuckError
 from ._frameworks import from_jax, from_tensorflow, from_torch, jax_mesh
 from ._graph import Graph, Node
 from ._host import HostTimer
+from ._kernels import TaskSchedule, draft_spec, inspect_kernel, learn, profile_kernel, random_graph, schedule
 from ._machine import Machine, machines
 from ._native import VERSION as _VERSION
 from ._options import Options
@@ -57,6 +58,7 @@ __all__ = [
     "Schedule",
     "StuckError",
     "Table",
+    "TaskSchedule",
     "TrafficRun",
     "Validation",
     "Workload",
@@ -64,19 +66,25 @@ __all__ = [
     "collective",
     "compare",
     "convert",
+    "draft_spec",
     "from_jax",
     "from_tensorflow",
     "from_torch",
     "generate",
+    "inspect_kernel",
     "jax_mesh",
+    "learn",
     "load",
     "load_curve",
     "machines",
     "merge",
     "parse",
+    "profile_kernel",
+    "random_graph",
     "resume",
     "run",
     "scenario",
+    "schedule",
     "search",
     "sweep",
     "traffic",

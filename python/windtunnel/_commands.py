@@ -60,7 +60,7 @@ def _run_outside(workload: Workload, machine: Machine, how: Settings) -> Run:
         raise InputError("an outside simulator cannot call Python; give it files, or drive a Runtime yourself")
     with tempfile.TemporaryDirectory() as folder:
         graph = pathlib.Path(folder, "workload.wtg")
-        graph.write_text(workload.to_text(), encoding="utf-8")
+        workload._inner.convert("windtunnel", graph, machine._inner, Settings())
         changes = [f"--set={setting}" for setting in settings_of(machine._changes)]
         words = ["run", str(graph), f"--machine={machine.name}", "--json", *changes, *how.flags]
         done = subprocess.run([sys.executable, "-m", "windtunnel", *words], capture_output=True, encoding="utf-8")

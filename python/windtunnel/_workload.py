@@ -26,6 +26,13 @@ class ReadOptions(TypedDict, total=False):
     branch: Mapping[str, Sequence[float]]
     groups: Path
     dimensions: Sequence[int]
+    kernels: Path | Sequence[Path]
+    var: Mapping[str, float]
+    dialect: str
+    times: Path | Sequence[Path]
+    policy: str
+    pin: Mapping[str, str] | Mapping[int, str]
+    model: Path
 
 
 def flags_of(options: Mapping[str, object], known: Mapping[str, object]) -> list[str]:
@@ -39,6 +46,8 @@ def flags_of(options: Mapping[str, object], known: Mapping[str, object]) -> list
         flag = "--" + key.replace("_", "-")
         if isinstance(value, Mapping):
             flags += [f"{flag}={name}={spelt(own)}" for name, own in value.items()]
+        elif key in ("kernels", "times") and isinstance(value, list | tuple):
+            flags += [f"{flag}={own}" for own in value]
         elif value is not None and value is not False:
             flags.append(flag if value is True else f"{flag}={spelt(value)}")
     return flags

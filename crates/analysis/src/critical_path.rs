@@ -193,7 +193,8 @@ impl Walker<'_> {
 }
 
 impl CriticalPath {
-    pub fn of(trace: &Trace, graph: &Graph, device: &Device) -> Self {
+    /// Only a program that `may_have_stages` has a bubble.
+    pub fn of(trace: &Trace, graph: &Graph, device: &Device, may_have_stages: bool) -> Self {
         let busiest = if trace.classes.len() > 1 { busiest_class(trace, graph) } else { 0 };
         let busy = if trace.classes.len() > 1 { busy_stretches(trace, busiest) } else { Vec::new() };
         let mut walker = Walker { trace, graph, device, busiest, busy, crosses_stages: false };
@@ -201,7 +202,7 @@ impl CriticalPath {
         walker.walk(last, Picos::ZERO, 0..trace.skips.len(), &mut totals, &mut |span| spans.push(span));
         let mut merged = IndexMap::<_, f64, FxBuildHasher>::default();
         for ((op, cause, level, is_idle), picos) in totals.picos {
-            let cause = if is_idle && walker.crosses_stages { Cause::Bubble } else { cause };
+            let cause = if is_idle && walker.crosses_stages && may_have_stages { Cause::Bubble } else { cause };
             *merged.entry((totals.counts[&op].1, op, cause, level)).or_default() += picos / Picos::PER_SECOND;
         }
         merged.sort_unstable_keys();

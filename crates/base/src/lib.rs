@@ -6,6 +6,7 @@ pub mod files;
 mod ids;
 pub mod image;
 pub mod keys;
+mod random;
 pub mod table;
 mod time;
 pub mod units;
@@ -13,6 +14,7 @@ pub mod units;
 pub use calendar::Calendar;
 pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable};
 pub use ids::{Id, IdVec, Lists, Slab};
+pub use random::Random;
 #[doc(hidden)]
 pub use serde;
 pub use time::Picos;

@@ -5,7 +5,7 @@ use windtunnel_base::Picos;
 use windtunnel_graph::NumberType;
 
 use crate::topology::Blueprint;
-use crate::{Bill, Fault, Resolved};
+use crate::{Bill, Fault, Processor, Resolved};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -20,6 +20,8 @@ pub struct Machine {
     pub library: Library,
     /// Innermost first.
     pub fabrics: Vec<Fabric>,
+    /// If there are any, they and then the host are its devices, and `device` and `fabrics` follow from them.
+    pub processors: Vec<Processor>,
     pub faults: Vec<Fault>,
     /// Every key with its final value, defaults included.
     pub resolved: Resolved,

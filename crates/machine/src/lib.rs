@@ -11,6 +11,7 @@ mod fabric;
 mod faults;
 mod file;
 mod presets;
+mod processors;
 mod survey;
 mod topology;
 mod wires;
@@ -24,7 +25,8 @@ pub use description::{
 pub use fabric::{GridView, is_unreachable};
 pub use faults::{Condition, Epoch, Fault, FaultyLinks, Target};
 pub use file::{load, read_faults, reload};
-pub use presets::{PRESETS, Preset};
+pub use presets::{NODE_PRESETS, PRESETS, Preset};
+pub use processors::{MAX_PROCESSORS, Processor};
 pub use survey::Survey;
 pub use windtunnel_base::keys::Resolved;
 pub use wires::{Crossing, End, SwitchTree, Wire};

@@ -30,3 +30,6 @@ pub const PRESETS: &[Preset] = presets![
     "dojo",
     "wafer-scale"
 ];
+
+/// Those with processors. The first is the default for kernel graphs.
+pub const NODE_PRESETS: &[Preset] = presets!["xeon-tonga"];

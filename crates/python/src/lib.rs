@@ -123,6 +123,15 @@ impl Workload {
         })
     }
 
+    /// Returns its Gantt chart too.
+    fn schedule(&self, py: Python, machine: Option<&Machine>, settings: Settings) -> PyResult<(Answer, String)> {
+        settings.call(py, |options| {
+            let schedule = windtunnel::schedule(&self.0, machine.map(|own| &own.0), &options)?;
+            let svg = plot::gantt(&schedule);
+            Ok((answer(schedule, summary::schedule), svg))
+        })
+    }
+
     fn validate(&self, py: Python, against: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
         settings.call(py, |options| {
             Ok(answer(windtunnel::validate(&self.0, against, &machine.0, &options)?, summary::validation))
@@ -244,6 +253,19 @@ fn compare(py: Python, sides: [(String, Option<String>); 2]) -> PyResult<Answer>
     })
 }
 
+/// `words` are those of `learn` or `kernel`.
+#[pyfunction]
+fn about_kernels(py: Python, words: Vec<String>, settings: Settings) -> PyResult<Answer> {
+    note_interpreter(py)?;
+    settings.call(py, |options| windtunnel::command::kernels::answer_words(&words, options))
+}
+
+fn note_interpreter(py: Python) -> PyResult<()> {
+    let path: Option<PathBuf> = py.import("sys")?.getattr("executable")?.extract()?;
+    bindings::PYTHON.get_or_init(|| path.unwrap_or("python3".into()));
+    Ok(())
+}
+
 #[pyfunction]
 fn write(py: Python, path: PathBuf, text: &str) -> PyResult<()> {
     detached(py, || bindings::write(&path, text))
@@ -260,8 +282,8 @@ fn is_workload_setting(setting: &str) -> bool {
 }
 
 #[pyfunction]
-fn command(py: Python, words: Vec<OsString>) -> u8 {
-    py.detach(|| windtunnel::command::main(&words))
+fn command(py: Python, words: Vec<OsString>) -> PyResult<u8> {
+    note_interpreter(py).map(|()| py.detach(|| windtunnel::command::main(&words)))
 }
 
 #[pymodule]
@@ -272,8 +294,8 @@ mod _native {
     use super::study::{Study, merge};
     #[pymodule_export]
     use super::{
-        Machine, Workload, calibrate, collective, command, compare, is_workload_setting, load_curve, parse_bytes,
-        resume, scenario, summarise_run, traffic, write,
+        Machine, Workload, about_kernels, calibrate, collective, command, compare, is_workload_setting, load_curve,
+        parse_bytes, resume, scenario, summarise_run, traffic, write,
     };
 
     #[pymodule_export]

@@ -15,6 +15,9 @@ use crate::{Checkpoint, Error, Options, Workload};
 
 pub use windtunnel_models::is_own_setting as is_workload_setting;
 
+/// The interpreter, where the command is part of the Python package and so is started through it.
+pub static PYTHON: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
+
 /// Reads one group of the command line's flags.
 pub fn parse<Flags: Args + FromArgMatches>(words: &[String]) -> Result<Flags, Error> {
     let command = Flags::augment_args(clap::Command::new("windtunnel").no_binary_name(true).disable_help_flag(true));

@@ -88,7 +88,7 @@ pub struct CollectiveRun {
 /// Predicts how long one collective takes on `machine`.
 pub fn collective(collective: &Collective, machine: &Machine, options: &Options) -> Result<CollectiveRun, Error> {
     options.refuse_views("one collective")?;
-    let workload = Workload { graph: collective.graph(options).map_err(Error::input)?, picked: None, facts: None };
+    let workload = Workload::of(collective.graph(options).map_err(Error::input)?);
     let mut result = run(&workload, machine, options)?;
     // Nothing else is running, so the analytic network leaves nothing out.
     result.warnings.retain(|warning| warning.code != "no-contention");

@@ -12,6 +12,7 @@ use windtunnel_graph::{Graph, OpKind, text};
 
 use crate::compute::{priced, set_duration};
 use crate::inspection::peak_of_all_devices;
+use crate::kernels::Dialect;
 use crate::options::choose;
 use crate::{Error, Machine, Options, Warning, Workload};
 
@@ -22,15 +23,28 @@ enum Format {
     ParaGraph { as_text: bool },
     Goal,
     Graphviz,
+    Tasks(TaskForm),
 }
 
-const FORMATS: [(&str, Format); 6] = [
+#[derive(Clone, Copy, PartialEq)]
+enum TaskForm {
+    Dag(Dialect),
+    Bare,
+    Json,
+}
+
+const FORMATS: [(&str, Format); 11] = [
     ("windtunnel", Format::Windtunnel),
     ("chakra", Format::Chakra),
     ("paragraph", Format::ParaGraph { as_text: false }),
     ("paragraph-text", Format::ParaGraph { as_text: true }),
     ("goal", Format::Goal),
     ("graphviz", Format::Graphviz),
+    ("dag", Format::Tasks(TaskForm::Dag(Dialect::Positions))),
+    ("dag-arrows", Format::Tasks(TaskForm::Dag(Dialect::Arrows))),
+    ("dag-indices", Format::Tasks(TaskForm::Dag(Dialect::Indices))),
+    ("graph", Format::Tasks(TaskForm::Bare)),
+    ("task-graph", Format::Tasks(TaskForm::Json)),
 ];
 
 enum Content {
@@ -60,7 +74,8 @@ impl Converted {
     }
 }
 
-/// `format` is `windtunnel`, `chakra`, `paragraph`, `paragraph-text`, `goal` or `graphviz`.
+/// `format` is `windtunnel`, `chakra`, `paragraph`, `paragraph-text`, `goal` or `graphviz`; or for a graph of kernels
+/// `dag`, `dag-arrows`, `dag-indices`, `graph` or `task-graph`.
 ///
 /// Other tools' formats need a `machine`, to time the kernels. With the lowering `messages`, every
 /// collective is written as the sends and receives of the algorithm that the machine would run.
@@ -72,6 +87,11 @@ pub fn convert(
 ) -> Result<Converted, Error> {
     options.refuse_detail_and_checkpoints("a conversion")?;
     let (name, format) = (format, choose("format", format, FORMATS.into_iter())?);
+    if let Format::Tasks(form) = format {
+        return of_tasks(workload, form, machine).map_err(Error::input);
+    }
+    let plain =
+        machine.map_or(Ok(std::borrow::Cow::Borrowed(&workload.graph)), |own| workload.graph_on(own, options))?;
     let is_own = matches!(format, Format::Windtunnel | Format::Graphviz);
     let needs_machine = !is_own || options.settings.lowering == Lowering::Messages || options.models.is_outside();
     let machine = match machine {
@@ -84,8 +104,8 @@ pub fn convert(
         machine => machine.filter(|_| needs_machine),
     };
     let mut graph = match machine {
-        Some(machine) => priced(&workload.graph, machine, options)?.into_owned(),
-        None => workload.graph.clone(),
+        Some(machine) => priced(&plain, machine, options)?.into_owned(),
+        None => plain.into_owned(),
     };
     let mut warnings: Vec<_> = graph.caveats.values().map(|caveat| Warning::of_caveat(&graph, caveat)).collect();
     let is_spelled_out = !is_own || options.settings.lowering == Lowering::Messages;
@@ -112,6 +132,19 @@ pub fn convert(
 const LOSS: &str = "lossy-conversion";
 
 /// What the graph says of its timing that `format` cannot.
+fn of_tasks(workload: &Workload, form: TaskForm, machine: Option<&Machine>) -> Result<Converted> {
+    let fault =
+        || Diagnostic::new("only a graph of kernels or tasks can take this format").in_file(&workload.graph.file);
+    let tasks = workload.tasks.as_ref().ok_or_else(fault)?;
+    let (text, loss) = match form {
+        TaskForm::Dag(dialect) => tasks.to_dag(dialect),
+        TaskForm::Bare => tasks.to_bare(),
+        TaskForm::Json => tasks.to_task_file(machine),
+    }?;
+    let warnings = tasks.warnings.iter().cloned().chain(loss.map(|own| Warning::new(LOSS, own))).collect();
+    Ok(Converted { warnings, content: Content::File(text.into_bytes()) })
+}
+
 fn losses(graph: &Graph, format: Format) -> Vec<&'static str> {
     let has = |wanted: fn(&OpKind) -> bool| graph.ops.values().any(|op| wanted(&op.kind));
     let is_foreign = !matches!(format, Format::Windtunnel | Format::Graphviz);
@@ -178,6 +211,7 @@ or convert with --placement in-order.";
             paragraph::Written::Whole(content) => Content::File(content),
             paragraph::Written::ForEachProcessor(files) => Content::Folder(files, paragraph::is_own_file),
         },
+        Format::Tasks(_) => unreachable!("they have no ranks"),
         Format::Windtunnel | Format::Graphviz => {
             let mut assembler = Assembler::with_tables_of(graph.clone());
             (0..).zip(unrolled.ranks).try_for_each(|(rank, nodes)| assembler.add(rank, nodes))?;

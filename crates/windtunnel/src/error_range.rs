@@ -8,11 +8,14 @@ const FITTED: f64 = 1.17;
 const HELD_OUT: f64 = 1.35;
 /// Measured matrix products take this much longer than the peak rates allow, at the median.
 const BEYOND_IDEAL: f64 = 1.6;
+/// Nine in ten measured OpenCL launches lie within this factor of the time from their code; see `docs/scheduling.md`.
+const FROM_CODE: f64 = 1.75;
 
 /// Unknown software and unknown hardware are taken to err independently.
 pub fn of(time_s: f64, machine: &Machine, is_software_fitted: bool) -> [f64; 2] {
     let is_ideal = !machine.ideal.is_empty();
     let factor = match (is_software_fitted, machine.uncalibrated.is_none() && !is_ideal) {
+        _ if !machine.processors.is_empty() => FROM_CODE,
         (true, true) => FITTED,
         (false, false) => HELD_OUT.powf(std::f64::consts::SQRT_2),
         _ => HELD_OUT,

@@ -1,7 +1,7 @@
 //! The machine that a workload runs on.
 
 use serde::{Serialize, Serializer};
-use windtunnel_machine::{Cluster, PRESETS, Resolved};
+use windtunnel_machine::{Cluster, NODE_PRESETS, PRESETS, Resolved};
 
 use crate::Error;
 
@@ -47,7 +47,7 @@ impl Machine {
 
     /// The names of the presets.
     pub fn presets() -> impl Iterator<Item = &'static str> {
-        PRESETS.iter().map(|preset| preset.name)
+        PRESETS.iter().chain(NODE_PRESETS).map(|preset| preset.name)
     }
 
     /// The preset or file that it was loaded from.

@@ -195,7 +195,7 @@ pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<
     let mut run = subject.report(machine, options, outcome);
     add_token_times(&mut run, workload.facts.as_ref(), machine, options)?;
     if options.views.is_asked() {
-        let traced = Traced::new(workload, &subject.graph, machine, trace)?;
+        let traced = Traced::new(workload, &subject, machine, trace)?;
         traced.add_views(&mut run, &ops.unwrap_or_default(), options)?;
     }
     Ok(run)
@@ -211,8 +211,7 @@ pub(crate) fn add_token_times(
     if let (Some(Facts { purpose: Purpose::Inference { output_length, prefill }, .. }), Some(own)) =
         (facts, &mut run.throughput)
     {
-        let (prefill, options) =
-            (Workload { graph: (**prefill).clone(), picked: None, facts: None }, options.for_a_part());
+        let (prefill, options) = (Workload::of((**prefill).clone()), options.for_a_part());
         let first_s = Subject::of(&prefill, machine, &options)?.simulate(None, machine, &options)?.time.seconds();
         own.time_to_first_token_s = Some(first_s);
         own.time_per_token_s = (*output_length > 1).then(|| (run.time_s - first_s) / f64::from(output_length - 1));
@@ -239,6 +238,9 @@ pub(crate) fn report(
         ));
     }
     warnings.extend(arithmetic.missing_rates(&machine.device));
+    let is_timed_by_device = !machine.processors.is_empty() && graph.works.iter().any(|own| own.1.duration.is_none());
+    let message = "Only a graph of kernels knows unlike processors. Here each rank has the best rates of any.";
+    warnings.extend(is_timed_by_device.then(|| Warning::new("ignored-setting", message)));
     let is_software_fitted = facts.is_some_and(|facts| facts.is_validated)
         && options.settings.compute != windtunnel_compute::Choice::Roofline
         && arithmetic.missing_rates(&machine.device).next().is_none();

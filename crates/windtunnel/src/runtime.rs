@@ -154,7 +154,8 @@ impl Runtime {
         }
         options.refuse_detail_and_checkpoints("an outside simulator")?;
         let lowering = if level == Level::Messages { Lowering::Messages } else { Lowering::PairsAsMessages };
-        let (mut options, graph) = (options.clone(), priced(&workload.graph, machine, options)?.into_owned());
+        let (mut options, graph) =
+            (options.clone(), priced(&*workload.graph_on(machine, options)?, machine, options)?.into_owned());
         options.settings = Settings { lowering, network: Settings::default().network, ..options.settings };
         let setup = Setup::new(graph, &machine.description, &options.settings, ranks).map_err(Error::input)?;
         let route = |way: &windtunnel_engine::Way| Route {

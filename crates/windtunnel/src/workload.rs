@@ -1,6 +1,8 @@
 //! A program to be simulated, and how it is read.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use windtunnel_base::files::{MAX_WORKLOAD_BYTES, read_text};
 use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
@@ -11,7 +13,8 @@ use windtunnel_graph::{Graph, OpKind, stretch, text, verify};
 
 use windtunnel_models::Facts;
 
-use crate::{Error, Inspection, Machine};
+use crate::kernels::{KernelOptions, TaskGraph};
+use crate::{Error, Inspection, Machine, Options};
 
 /// What the user knows that the file does not say.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +25,9 @@ pub struct ReadOptions {
     dimensions_of_machine: Vec<u32>,
     machine_size: Option<u32>,
     settings: Vec<String>,
+    /// If it has processors.
+    machine: Option<Machine>,
+    pub(crate) of_kernels: KernelOptions,
 }
 
 impl ReadOptions {
@@ -68,18 +74,27 @@ impl ReadOptions {
         Self { dimensions: Some(sizes.into()), ..self }
     }
 
-    /// Takes what a workload leaves to its machine from this one: a fabric for each of Chakra's dimensions.
+    /// Takes what a workload leaves to its machine from this one: a fabric for each of Chakra's dimensions, and
+    /// the processors for a graph of kernels.
     pub fn machine(self, machine: &Machine) -> Self {
         let sizes =
             machine.description.fabrics.iter().map(|fabric| fabric.size.or(fabric.max_size).unwrap_or(u32::MAX));
         let ratios = sizes.scan(1, |inner, size| Some(size / std::mem::replace(inner, size)));
         let machine_size = machine.description.fabrics.last().and_then(|fabric| fabric.size);
-        Self { dimensions_of_machine: ratios.collect(), machine_size, ..self }
+        let machine = (!machine.description.processors.is_empty()).then(|| machine.clone());
+        Self { dimensions_of_machine: ratios.collect(), machine_size, machine, ..self }
     }
 
     fn refuse_settings(&self, name: &str) -> Result<()> {
         let fault = |setting| Diagnostic::new(format!("it is no model workload, so it takes no --set {setting}"));
         self.settings.first().map_or(Ok(()), |setting| Err(fault(setting).in_file(name)))
+    }
+
+    fn refuse_those_of_kernels(&self, name: &str) -> Result<()> {
+        let message = "it is no graph of kernels or tasks, so it takes no --policy, --pin, --times, --model, --dialect, --kernels or --var";
+        (self.of_kernels == KernelOptions::default())
+            .then_some(())
+            .ok_or_else(|| Diagnostic::new(message).in_file(name))
     }
 
     fn refuse_those_of_chakra(&self, name: &str) -> Result<()> {
@@ -113,11 +128,27 @@ pub struct Workload {
     /// Why this file of a folder was read.
     pub(crate) picked: Option<String>,
     pub(crate) facts: Option<Facts>,
+    /// It is scheduled anew for each machine, and `graph` is only one such schedule.
+    pub(crate) tasks: Option<Arc<TaskGraph>>,
 }
 
 impl Workload {
+    pub(crate) fn of(graph: Graph) -> Self {
+        Self { graph, picked: None, facts: None, tasks: None }
+    }
+
+    pub(crate) fn graph_on(&self, machine: &Machine, options: &Options) -> Result<Cow<'_, Graph>, Error> {
+        let lowered = self
+            .tasks
+            .as_ref()
+            .map(|own| own.lower(Some(machine), options.settings.seed))
+            .transpose()
+            .map_err(Error::input)?;
+        Ok(lowered.map_or(Cow::Borrowed(&self.graph), |own| Cow::Owned(own.graph)))
+    }
+
     /// Reads a file or a folder of HLO, StableHLO, Chakra or PyTorch traces, ParaGraph graphs, a GOAL
-    /// schedule, a model workload or a Windtunnel graph. The content decides which.
+    /// schedule, a model workload, a graph of kernels or a Windtunnel graph. The content decides which.
     pub fn load(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
         load(path.as_ref(), options).map_err(Error::input)
     }
@@ -176,21 +207,44 @@ fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
             chakra::read(&name, &found.files, &chakra::Options { group_file, dimensions, devices, machine_size })?
         }
     };
-    options.refuse_settings(&name)?;
+    options.refuse_settings(&name).and_then(|()| options.refuse_those_of_kernels(&name))?;
     amend(&mut graph, common).map_err(|error| error.in_file(&name))?;
     common.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;
-    Ok(Workload { graph, picked, facts: None })
+    Ok(Workload { picked, ..Workload::of(graph) })
+}
+
+fn is_program(source: &str) -> bool {
+    text::recognises(source) || goal::recognises(source) || hlo::recognises(source)
 }
 
 pub(crate) fn is_model(source: &str) -> bool {
-    !(text::recognises(source) || goal::recognises(source) || hlo::recognises(source))
-        && windtunnel_models::recognises(source)
+    !is_program(source) && windtunnel_models::recognises(source)
+}
+
+fn of_tasks(mut tasks: TaskGraph, options: &ReadOptions) -> Result<Workload> {
+    let own = &options.common;
+    if own.devices.is_some()
+        || !(own.trip_counts.is_empty() && own.kernel_costs.is_empty() && own.branch_probabilities.is_empty())
+    {
+        let error =
+            Diagnostic::new("a graph of kernels or tasks takes no --devices, --trip-count, --kernel-cost or --branch");
+        return Err(error.in_file(&tasks.file).with_help("--set processor.NAME.count=N gives it more devices"));
+    }
+    options.refuse_settings(&tasks.file)?;
+    let graph = tasks.lower_anyhow(options.machine.as_ref())?;
+    Ok(Workload { tasks: Some(Arc::new(tasks)), ..Workload::of(graph) })
 }
 
 fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload> {
+    if !is_program(source)
+        && let Some(tasks) = TaskGraph::parse(name, source, &options.of_kernels)
+    {
+        return of_tasks(tasks?, options);
+    }
+    options.refuse_those_of_kernels(name)?;
     if !is_model(source) {
         let graph = read(name, source, &options.common)?;
-        return options.refuse_settings(name).map(|()| Workload { graph, picked: None, facts: None });
+        return options.refuse_settings(name).map(|()| Workload::of(graph));
     } else if !(options.common.trip_counts.is_empty() && options.common.branch_probabilities.is_empty()) {
         return Err(Diagnostic::new("a model workload takes no --trip-count or --branch")
             .in_file(name)
@@ -198,7 +252,7 @@ fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload>
     }
     let (mut graph, facts) = windtunnel_models::read(name, source, &options.settings, options.common.devices)?;
     amend(&mut graph, &options.common).map_err(|error| error.in_file(name))?;
-    Ok(Workload { graph, picked: None, facts: Some(facts) })
+    Ok(Workload { facts: Some(facts), ..Workload::of(graph) })
 }
 
 fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
@@ -213,7 +267,7 @@ fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
     } else {
         let fault = if source.trim().is_empty() { "it is empty" } else { "it is no workload that Windtunnel reads" };
         let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks`, a model with `[model]` and a \
-                    Windtunnel graph with `windtunnel-graph`; Chakra, ParaGraph and PyTorch profiler files are read too";
+                    Windtunnel graph with `windtunnel-graph`; Chakra, ParaGraph, PyTorch profiler and DAG files are read too";
         return Err(Diagnostic::new(fault).in_file(name).with_help(help));
     };
     options.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;

@@ -30,7 +30,7 @@ impl Resolved {
                     *out += &format!("\n[{key}]\n");
                     value.write_table(out, false);
                 }
-                ("fabric" | "fault", Self::List(tables)) => tables.iter().for_each(|table| {
+                ("fabric" | "fault" | "processor", Self::List(tables)) => tables.iter().for_each(|table| {
                     *out += &format!("\n[[{key}]]\n");
                     table.write_table(out, false);
                 }),

@@ -21,7 +21,7 @@ fn assert_consistent(text: &str, machine: &Machine, settings: &Settings) -> Usag
     assert_eq!(outcome.time, run(DEVICES, text, machine, settings).unwrap().time);
     let (time_s, trace) = (outcome.time.seconds(), outcome.trace.unwrap());
 
-    let path = CriticalPath::of(&trace, &graph, &machine.device);
+    let path = CriticalPath::of(&trace, &graph, &machine.device, true);
     assert_within(path.shares.iter().map(|own| own.seconds).sum(), time_s, 1e-9);
     assert!(path.shares.iter().all(|own| own.seconds > 0.0));
     assert!(!machine.faults.is_empty() || path.shares.iter().all(|own| own.cause != Cause::Straggler));

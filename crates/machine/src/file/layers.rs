@@ -7,8 +7,8 @@ use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::NumberType;
 
 use super::astra;
-use crate::PRESETS;
 use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
+use crate::{NODE_PRESETS, PRESETS};
 use windtunnel_base::keys::tree::{Node, Source, Table, Value, position, remove, same_word};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -19,26 +19,30 @@ pub const VERSION: u64 = 1;
 /// The merged tree of the preset or file `name`, and whether it starts from a preset.
 pub fn stack(name: &str, folder: &Path, depth: usize) -> Result<(Node, bool)> {
     let path = folder.join(name);
-    let (source, own_folder, is_preset) = match PRESETS.iter().find(|preset| same_word(preset.name, name)) {
-        Some(preset) => {
-            (Source { name: format!("preset {}", preset.name), text: preset.text.into() }, PathBuf::new(), true)
-        }
-        None if !path.exists() && !name.contains(['/', '\\', '.']) => {
-            let help = did_you_mean(name, PRESETS.iter().map(|preset| preset.name));
-            return Err(Diagnostic::new(format!("there is no preset or machine file named `{name}`")).with_help(help));
-        }
-        None => {
-            let (name, text) = (path.display().to_string(), read_text(&path, MAX_FILE_BYTES)?);
-            let source = match astra::recognises(&text) {
-                true => Source { text: astra::to_toml(&name, &text)?, name: format!("{name}, as a machine file") },
-                false => Source { name, text },
-            };
-            (source, path.parent().unwrap_or(folder).into(), false)
-        }
-    };
+    let (source, own_folder, is_preset) =
+        match PRESETS.iter().chain(NODE_PRESETS).find(|preset| same_word(preset.name, name)) {
+            Some(preset) => {
+                (Source { name: format!("preset {}", preset.name), text: preset.text.into() }, PathBuf::new(), true)
+            }
+            None if !path.exists() && !name.contains(['/', '\\', '.']) => {
+                let help = did_you_mean(name, PRESETS.iter().chain(NODE_PRESETS).map(|preset| preset.name));
+                return Err(
+                    Diagnostic::new(format!("there is no preset or machine file named `{name}`")).with_help(help)
+                );
+            }
+            None => {
+                let (name, text) = (path.display().to_string(), read_text(&path, MAX_FILE_BYTES)?);
+                let source = match astra::recognises(&text) {
+                    true => Source { text: astra::to_toml(&name, &text)?, name: format!("{name}, as a machine file") },
+                    false => Source { name, text },
+                };
+                (source, path.parent().unwrap_or(folder).into(), false)
+            }
+        };
     let mut layer = Node::parse_file(source)?;
     layer.take_version("machine files", VERSION)?;
     layer.name_tables("fabric", |_| None)?;
+    layer.name_tables("processor", |_| None)?;
     // Those of an extending file add to the others.
     layer.name_tables("fault", |place| Some(format!("{}{place}", "base-".repeat(depth))))?;
     let Some(extends) = remove(layer.table_mut()?, "extends") else { return Ok((layer, is_preset)) };
@@ -114,13 +118,13 @@ pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
     for setting in settings {
         let (path, node) = Node::of_setting(setting)?;
         let origin = &node.origin;
-        if same_word(path[0], "fabric") {
-            let known = child(tree, "fabric").and_then(|fabrics| fabrics.table_mut().ok()).cloned().unwrap_or_default();
+        if let Some(key) = ["fabric", "processor"].into_iter().find(|own| same_word(path[0], own)) {
+            let known = child(tree, key).and_then(|tables| tables.table_mut().ok()).cloned().unwrap_or_default();
             let name = path.get(1).copied().unwrap_or("");
             if position(&known, name).is_none() || path.len() < 3 {
                 let help = did_you_mean(name, known.iter().map(|(name, _)| name.as_str()));
                 return Err(origin
-                    .error("expected fabric.NAME.KEY, with the name of one of the fabrics")
+                    .error(format!("expected {key}.NAME.KEY, with the name of one of the {key}s"))
                     .with_help(help));
             }
         }

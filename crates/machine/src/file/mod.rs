@@ -17,7 +17,7 @@ use windtunnel_base::{Diagnostic, Result};
 pub use faults::read_faults;
 
 use crate::topology::{Blueprint, SHAPE_KEYS};
-use crate::{Bill, Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection};
+use crate::{Bill, Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection, processors};
 
 /// Routes keep the fabrics that they cross in one byte.
 pub const MAX_FABRICS: usize = 8;
@@ -52,18 +52,36 @@ fn build(name: &str, mut tree: Node, from_preset: bool, settings: &[String]) -> 
 fn read(name: &str, tree: Node, from_preset: bool) -> Result<Machine> {
     let stated = tree.to_toml();
     let mut top = Section::new("", tree)?;
-    top.expect(&["description", "uncalibrated", "device", "library", "fabric", "fault"]);
+    top.expect(&["description", "uncalibrated", "device", "library", "fabric", "processor", "fault"]);
     top.check_unknown()?;
     top.note("version", Resolved::Number(layers::VERSION as f64));
     let description = top.optional("description", TEXT)?.unwrap_or_default();
     let uncalibrated = top.optional("uncalibrated", TEXT)?.filter(|text| !text.is_empty());
-    let device = top.nested("device", device::read)?;
-    let library = top.nested("library", library)?;
-    let fabrics = fabrics(&mut top)?;
-    let ideal = if from_preset { Vec::new() } else { ideal_parts(&device, &fabrics) };
+    let processors = processors::read(&mut top)?;
+    let mut derived = (!processors.is_empty()).then(|| processors::as_cluster(&processors)).transpose()?;
+    let parts = derived.as_mut().unwrap_or(&mut top);
+    let device = parts.nested("device", device::read)?;
+    let library = parts.nested("library", library)?;
+    let fabrics = fabrics(parts)?;
+    let ideal = match &processors[..] {
+        _ if from_preset => Vec::new(),
+        [] => ideal_parts(&device, &fabrics),
+        all => all.iter().find(|own| own.launch_overhead.0 == 0).map(|_| "launches are free").into_iter().collect(),
+    };
     let (name, faults, resolved) = (name.into(), Vec::new(), Resolved::Table(Vec::new()));
-    let mut machine =
-        Machine { name, description, uncalibrated, ideal, device, library, fabrics, faults, resolved, stated };
+    let mut machine = Machine {
+        name,
+        description,
+        uncalibrated,
+        ideal,
+        device,
+        library,
+        fabrics,
+        processors,
+        faults,
+        resolved,
+        stated,
+    };
     read_faults(&mut top, &mut machine)?;
     Ok(Machine { resolved: top.finish()?, ..machine })
 }

@@ -25,7 +25,7 @@ fn every_preset_names_its_fabrics_alike_and_grows_to_fit() {
 #[test]
 fn every_preset_file_is_listed() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/presets")).unwrap();
-    assert_eq!(files.count(), PRESETS.len());
+    assert_eq!(files.count(), PRESETS.len() + windtunnel_machine::NODE_PRESETS.len());
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl<'a, O: Observer> Keeper<'a, O> {
     }
 
     fn write(&self, progress: stored::Progress, of_engine: &[u8]) -> Result<(), Error> {
-        let (Subject { graph, picked, facts, priced }, machine) = (self.subject, &self.machine.description);
+        let (Subject { graph, picked, facts, priced, .. }, machine) = (self.subject, &self.machine.description);
         let numbering = Numbering::new(graph);
         let stored = Stored {
             workload: stored::Workload {

@@ -131,7 +131,13 @@ pub fn resume(checkpoint: &Checkpoint, settings: &[&str], options: &Options) -> 
         _ => None,
     };
     let priced = workload.priced.iter().filter_map(|&number| plain_work(numbering.op(number)?)).collect();
-    let subject = Subject { graph: Cow::Owned(graph), picked: workload.picked.clone(), facts: facts.as_ref(), priced };
+    let subject = Subject {
+        graph: Cow::Owned(graph),
+        picked: workload.picked.clone(),
+        facts: facts.as_ref(),
+        priced,
+        causes: Vec::new(),
+    };
     let outcome = subject.simulate(Some(Start { progress, image: image.filter(|_| !is_fork) }), &machine, options)?;
     let (restarted, had_packets) = (outcome.restarted_calls, outcome.packets.is_some());
     let mut run = subject.report(&machine, options, outcome);

@@ -112,6 +112,8 @@ Examples:
         #[command(flatten)]
         models: ModelFlags,
     },
+    #[command(flatten)]
+    Kernels(super::kernels::Command),
     /// Finish a run from its checkpoint, as it was or with changes from there on
     #[command(after_help = "\
 Examples:
@@ -249,7 +251,7 @@ Examples:
     Convert {
         #[command(flatten)]
         workload: WorkloadFlags,
-        /// windtunnel, chakra, paragraph, paragraph-text, goal or graphviz
+        /// windtunnel, chakra, paragraph, paragraph-text, goal or graphviz; for kernels dag, dag-arrows, dag-indices, graph or task-graph
         #[arg(long, value_name = "FORMAT")]
         to: String,
         /// The file to write, or the folder if each rank has a file
@@ -310,6 +312,7 @@ impl Command {
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
                 vec![output]
             }
+            Self::Kernels(own) => own.output().into_iter().collect(),
             Self::Compare { .. }
             | Self::Validate { .. }
             | Self::Inspect { .. }

@@ -7,6 +7,8 @@ mod arguments;
 mod capture;
 mod comparison;
 mod explain_summary;
+mod kernel_summary;
+pub mod kernels;
 mod model_summary;
 mod network_summary;
 pub mod plot;
@@ -229,6 +231,9 @@ fn execute(
 
             converted.write(&output)?;
             wrote(json, &output, &converted.warnings)
+        }
+        Command::Kernels(own) => {
+            own.execute(progress.attach(Options::default())).map(|own| if json { own.0 } else { own.1 })?
         }
         Command::Capture { .. } => unreachable!("`main` hands it on"),
         Command::Generate { pattern, grid, cells, steps, output } => {

@@ -131,6 +131,7 @@ pub fn search(search: &Search) -> String {
                 return None;
             }
             Some(kind) => ("algorithm", format!("{kind}={value}")),
+            None if key.starts_with("var.") => ("var", format!("{}={value}", &key["var.".len()..])),
             None if key.contains('.') => ("set", format!("{key}={value}")),
             None => (key.as_str(), value),
         };

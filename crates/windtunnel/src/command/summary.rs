@@ -8,6 +8,7 @@ use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_count, show_seconds, show_si};
 
 pub use crate::command::explain_summary::difference;
+pub use crate::command::kernel_summary::schedule;
 use crate::command::network_summary::packets;
 pub use crate::command::network_summary::{load_curve, scenario, traffic};
 pub use crate::command::study_summary::{search, sweep};

@@ -45,6 +45,15 @@ pub(super) fn of(workload: &Workload, machine: &Machine, run: &Run, options: &Op
     let mut inputs = Vec::from(flags.map(|(key, value)| (key.to_owned(), value)));
     inputs.extend(options.models.table.iter().map(|path| ("compute_table".into(), path.display().to_string())));
     inputs.extend(options.models.program.iter().map(|words| ("compute_program".into(), words.join(" "))));
+    for own in workload.tasks.iter().map(|own| &own.options) {
+        inputs.push(("policy".into(), own.policy.map_or("heft", |own| own.name()).into()));
+        inputs.extend(own.variables.iter().map(|(name, value)| (format!("var.{name}"), value.to_string())));
+        inputs.extend(own.pins.iter().map(|(task, device)| (format!("pin.{task}"), device.clone())));
+        inputs.push((
+            "times".into(),
+            listed(own.times.iter().map(|own| own.display().to_string()).collect(), "no table"),
+        ));
+    }
     workload.facts.iter().for_each(|facts| flatten("", &facts.config, &mut inputs));
     flatten("", &machine.description.resolved, &mut inputs);
     inputs

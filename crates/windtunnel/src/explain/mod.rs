@@ -17,6 +17,7 @@ use windtunnel_graph::{Graph, OpId};
 use windtunnel_machine::{Cluster, Link};
 use windtunnel_models::HOST_SOURCE;
 
+use crate::subject::Subject;
 use crate::{Error, Machine, Options, Run, Workload};
 
 /// The most steps and links that an explanation lists.
@@ -72,11 +73,15 @@ impl Options {
     }
 }
 
-/// A model's delays stand for the host's launches.
-pub(crate) fn critical_path(trace: &Trace, graph: &Graph, machine: &Machine, is_model: bool) -> CriticalPath {
-    let mut path = CriticalPath::of(trace, graph, &machine.description.device);
-    for share in path.shares.iter_mut().filter(|own| is_model && own.cause == Cause::Delay) {
-        share.cause = if graph.origin(share.op).0 == Some(HOST_SOURCE) { Cause::Launch } else { Cause::Delay };
+/// A model's delays stand for the host's launches, and a schedule has no stages.
+pub(crate) fn critical_path(trace: &Trace, subject: &Subject, machine: &Machine) -> CriticalPath {
+    let mut path = CriticalPath::of(trace, &subject.graph, &machine.description.device, subject.causes.is_empty());
+    for share in path.shares.iter_mut().filter(|own| [Cause::Delay, Cause::Measured].contains(&own.cause)) {
+        let is_host = subject.facts.is_some()
+            && share.cause == Cause::Delay
+            && subject.graph.origin(share.op).0 == Some(HOST_SOURCE);
+        let stated = subject.causes.binary_search_by_key(&share.op, |own| own.0).map(|place| subject.causes[place].1);
+        share.cause = if is_host { Cause::Launch } else { stated.unwrap_or(share.cause) };
     }
     path
 }
@@ -106,7 +111,7 @@ pub(crate) struct Traced<'a> {
 impl<'a> Traced<'a> {
     pub fn new(
         workload: &'a Workload,
-        graph: &'a Graph,
+        subject: &'a Subject,
         machine: &'a Machine,
         trace: Option<Trace>,
     ) -> Result<Self, Error> {
@@ -118,8 +123,8 @@ impl<'a> Traced<'a> {
         let trace = trace.ok_or_else(too_long)?;
         let usage = trace.usage.clone().unwrap_or_default();
         let cluster = usage.cluster(&machine.description).map_err(Error::input)?;
-        let path = critical_path(&trace, graph, machine, workload.facts.is_some());
-        Ok(Self { workload, graph, machine, trace, path, usage, cluster })
+        let path = critical_path(&trace, subject, machine);
+        Ok(Self { workload, graph: &subject.graph, machine, trace, path, usage, cluster })
     }
 
     pub fn add_views(&self, run: &mut Run, ops: &IdVec<OpId, OpTimes>, options: &Options) -> Result<(), Error> {

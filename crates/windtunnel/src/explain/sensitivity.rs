@@ -24,9 +24,17 @@ pub(super) fn measure(
     let is_there = |key: &String| !matches!(resolved.get(key), None | Some(Resolved::Quantity { number: 0.0, .. }));
     let mut doubled = Vec::from(["device.flops", "device.vector_flops", "device.memory_bandwidth"].map(String::from));
     let mut halved = vec!["device.launch_overhead".to_owned()];
+    let tables = indexmap::IndexSet::<_>::from_iter(machine.description.processors.iter().map(|own| &own.table));
+    for key in tables.iter().map(|table| move |name| format!("processor.{table}.{name}")) {
+        doubled.extend(
+            ["operation_rate", "item_operation_rate", "strided_access_rate", "memory_bandwidth", "link_bandwidth"]
+                .map(key),
+        );
+        halved.extend(["launch_overhead", "link_latency"].map(key));
+    }
     doubled.retain(is_there);
     halved.retain(is_there);
-    for fabric in fabrics {
+    for fabric in fabrics.iter().filter(|_| tables.is_empty()) {
         let key = |name: &str| format!("fabric.{}.{name}", fabric.name);
         doubled.extend(Some(key("bandwidth")).filter(is_there));
         let has_others =

@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 mod detail;
+mod kernels;
 mod study;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser};
 pub use detail::{DetailFlags, ForkFlags};
+pub use kernels::{GraphFlags, LearnFlags, ProfileFlags, Scores, SourceFlags};
 pub use study::{SearchFlags, StudyFlags, SweepFlags};
 use windtunnel_base::units::{parse_count, parse_time};
 use windtunnel_base::{Diagnostic, MAX_DEVICES};
@@ -73,7 +75,7 @@ impl ModelFlags {
 
 #[derive(Args)]
 pub struct WorkloadFlags {
-    /// A model's TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL or Windtunnel graph, or a folder of them
+    /// A model's TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
     pub(crate) workload: PathBuf,
     /// Stretch a data-parallel program or a model to N devices, or state the count for a dump that has none
     #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
@@ -93,6 +95,8 @@ pub struct WorkloadFlags {
     /// The sizes that Chakra's `involved_dim` refers to, innermost first [default: the machine's fabrics]
     #[arg(long, value_name = "NxN", value_parser = shape, help_heading = "Workload")]
     dimensions: Option<Shape>,
+    #[command(flatten)]
+    graph: GraphFlags,
 }
 
 impl WorkloadFlags {
@@ -101,7 +105,8 @@ impl WorkloadFlags {
     }
 
     pub fn options(&self, machine: Option<&Machine>, settings: &[String]) -> Result<ReadOptions, Error> {
-        let options = settings.iter().fold(ReadOptions::default(), |options, setting| options.set(setting));
+        let options =
+            settings.iter().fold(self.graph.apply(ReadOptions::default())?, |options, setting| options.set(setting));
         let options = self.devices.into_iter().fold(options, ReadOptions::devices);
         let options =
             self.groups.iter().fold(machine.into_iter().fold(options, ReadOptions::machine), ReadOptions::groups);
@@ -200,7 +205,7 @@ pub fn devices(text: &str) -> Result<u32, String> {
     count.filter(|count| (1..=MAX_DEVICES).contains(count)).ok_or(format!("it must lie between 1 and {MAX_DEVICES}"))
 }
 
-fn named(text: &str) -> Result<(String, String), String> {
+pub(crate) fn named(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected NAME=VALUE".into())
 }
 

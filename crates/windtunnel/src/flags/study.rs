@@ -14,7 +14,7 @@ pub struct StudyFlags {
     #[command(flatten)]
     pub machine: MachineFlags,
     /// A key of the machine or the model, or one of machine, devices, network, compute, lowering, algorithm, protocol, chunks,
-    /// placement, seed and detail. Values are A,B,C or a range: 1..64 doubles, 1..64:4 multiplies, 0us..5us:+1us adds. Repeatable
+    /// placement, seed, detail, policy and var.NAME. Values are A,B,C or a range: 1..64 doubles, 1..64:4 multiplies, 0us..5us:+1us adds. Repeatable
     #[arg(long, value_name = "KEY=VALUES", help_heading = "Space")]
     pub vary: Vec<String>,
     /// A TOML file with the tables [vary], [[point]] and [grow]

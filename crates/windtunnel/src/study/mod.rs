@@ -60,7 +60,13 @@ struct Setup {
     /// Of a model workload.
     settings: Vec<String>,
     devices: Option<u32>,
+    /// The point's `policy` and its variables.
+    of_kernels: Point,
     options: Options,
+}
+
+fn is_of_kernels(key: &str) -> bool {
+    same_word(key, "policy") || key.split_once('.').is_some_and(|own| same_word(own.0, "var"))
 }
 
 impl Study {
@@ -106,6 +112,7 @@ impl Study {
                 own if own.starts_with("algorithm.") => {
                     options = options.algorithm(&format!("{}={value}", &own["algorithm.".len()..]))?
                 }
+                _ if is_of_kernels(key) => {}
                 GENERATION if self.plan.is_projection => generation = number()?,
                 _ => settings.push(format!("{key}={value}")),
             }
@@ -115,12 +122,17 @@ impl Study {
         if generation > 0 {
             machine = machine.with(&self.plan.growth(&machine, generation))?;
         }
-        Ok(Setup { machine, settings, devices: count, options })
+        let of_kernels = point.iter().filter(|own| is_of_kernels(&own.0)).cloned().collect();
+        Ok(Setup { machine, settings, devices: count, of_kernels, options })
     }
 
     fn read(&self, setup: &Setup) -> Result<Workload, Error> {
         let options = self.flags.workload.options(Some(&setup.machine), &setup.settings)?;
         let options = setup.devices.into_iter().fold(options, crate::ReadOptions::devices);
+        let options = setup.of_kernels.iter().try_fold(options, |options, (key, value)| match key.split_once('.') {
+            Some((_, name)) => options.var(name, value),
+            None => options.policy(value),
+        })?;
         let mut workload = match &self.text {
             Some(text) => Workload::parse(&self.name(), text, &options)?,
             None => Workload::load(&self.flags.workload.workload, &options)?,
@@ -137,7 +149,7 @@ impl Study {
                 .any(|own| same_word(own, key.rsplit('.').next().unwrap_or(key)))
         };
         let is_own = |(key, _): &(String, String)| {
-            same_word(key, "devices") || windtunnel_models::is_own_setting(key) || reshapes(key)
+            same_word(key, "devices") || is_of_kernels(key) || windtunnel_models::is_own_setting(key) || reshapes(key)
         };
         if point.iter().any(is_own) {
             return self.read(setup).map(std::borrow::Cow::Owned);

@@ -94,8 +94,7 @@ impl Study {
         options.settings.tracing = Some(Tracing::default());
         let subject = Subject::of(&workload, machine, &options)?;
         let mut outcome = subject.simulate(None, machine, &options)?;
-        let path =
-            outcome.trace.take().map(|trace| critical_path(&trace, &subject.graph, machine, workload.facts.is_some()));
+        let path = outcome.trace.take().map(|trace| critical_path(&trace, &subject, machine));
         let (mut run, causes) = (subject.report(machine, &options, outcome), path.map(|path| causes(&path, machine)));
         add_token_times(&mut run, workload.facts.as_ref(), machine, &options)?;
         let bill = Cluster::new(&machine.description, run.devices).map_err(Error::input)?.bill();

@@ -86,7 +86,9 @@ impl Study {
         let setup = self.set_up(&Point::new(), options).ok();
         let workload = match (&self.text, &setup) {
             (Some(text), _) if self.is_model => text.clone(),
-            (_, Some(setup)) => self.workload(&Point::new(), setup).map_or(self.name(), |own| own.to_text()),
+            (_, Some(setup)) => self.workload(&Point::new(), setup).map_or(self.name(), |own| {
+                own.tasks.iter().fold(own.to_text(), |text, own| format!("{text}{:?}", own.options))
+            }),
             _ => self.name(),
         };
         let machine = setup.map_or(self.flags.machine.machine.clone(), |own| own.machine.description.stated);

@@ -89,7 +89,7 @@ fn rows_launches_and_heat_cost_time() {
 
 #[test]
 fn no_model_beats_the_peak_rates_on_any_preset() {
-    for (seed, name) in (0..).zip(windtunnel::Machine::presets().flat_map(|name| [name; 20])) {
+    for (seed, name) in (0..).zip(windtunnel_machine::PRESETS.iter().flat_map(|own| [own.name; 20])) {
         let machine = windtunnel::Machine::load(name, &[]).unwrap();
         let device = serde_json::to_value(&machine).unwrap()["device"].clone();
         let [m, n, k] =

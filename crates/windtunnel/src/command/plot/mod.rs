@@ -1,8 +1,10 @@
 //! Plots of results, as SVG.
 
+mod gantt;
 mod study;
 
 use crate::{CollectiveRun, LoadCurve, LoadPoint};
+pub use gantt::gantt;
 pub use study::{search, sweep};
 use windtunnel_base::printable;
 use windtunnel_base::units::{show_bytes, show_seconds, show_si};

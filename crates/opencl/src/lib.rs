@@ -1,0 +1,30 @@
+//! OpenCL C to a control-flow graph in SSA form, what can be told from that graph, and the specs that launch kernels.
+//!
+//! This crate never knows machines, or how anything is scheduled.
+
+mod access;
+mod arithmetic;
+mod compile;
+mod divergence;
+mod draft;
+mod estimate;
+mod features;
+mod flow;
+pub mod formula;
+pub mod ir;
+pub mod library;
+mod preprocess;
+pub mod spec;
+mod ssa;
+mod token;
+pub mod types;
+
+pub use access::{Access, accesses};
+pub use compile::Program;
+pub use draft::draft;
+pub use estimate::{GUESSED_TRIPS, Work, estimate};
+pub use features::Features;
+
+pub const MAX_SOURCE_BYTES: u64 = 16 << 20;
+/// Of expressions, statements, types, calls, macro arguments and includes.
+const MAX_NESTING: usize = 100;

@@ -1,0 +1,45 @@
+//! The built-in kernels. Most work on square matrices with a side of `dataset`, so that any can feed another.
+
+pub struct Entry {
+    pub name: &'static str,
+    pub spec: &'static str,
+    pub source: &'static str,
+}
+
+macro_rules! library {
+    ($($name:literal),* $(,)?) => {
+        &[$(Entry {
+            name: $name,
+            spec: include_str!(concat!("../library/", $name, ".json")),
+            source: include_str!(concat!("../library/", $name, ".cl")),
+        }),*]
+    };
+}
+
+pub const LIBRARY: &[Entry] = library![
+    "add",
+    "axpy",
+    "matmul",
+    "matmul_tiled",
+    "matvec",
+    "outer_product",
+    "gram",
+    "back_substitute",
+    "transpose",
+    "transpose_tiled",
+    "stencil_5",
+    "stencil_7",
+    "convolve",
+    "max_pool",
+    "reduce_sum",
+    "row_dot",
+    "prefix_sum",
+    "histogram",
+    "nbody",
+    "embedding",
+    "layer_norm",
+    "rotary",
+    "attention_scores",
+    "softmax",
+    "bias_gelu"
+];

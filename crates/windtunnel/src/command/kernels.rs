@@ -1,0 +1,202 @@
+//! The commands `schedule`, `learn` and `kernel`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use serde::Serialize;
+use serde_json::json;
+use windtunnel_opencl::library::LIBRARY;
+
+use super::{kernel_summary, plot, summary};
+use crate::flags::{GraphFlags, LearnFlags, ProfileFlags, SourceFlags, load_machine, named};
+use crate::kernels::{
+    Dialect, KernelOptions, TaskGraph, describe, draft_spec, learn, measure_for_parent, profile, random_graph,
+};
+use crate::{Error, Machine, Options, ReadOptions, bindings};
+
+#[derive(Args)]
+pub struct NodeFlags {
+    /// A preset or a file with [[processor]] tables [default: xeon-tonga]
+    #[arg(long, value_name = "PRESET|FILE")]
+    machine: Option<String>,
+    /// Change a key of it, such as processor.gpu.count=2. Repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl NodeFlags {
+    fn load(&self) -> Result<Option<Machine>, Error> {
+        let name =
+            self.machine.as_deref().or((!self.set.is_empty()).then_some(windtunnel_machine::NODE_PRESETS[0].name));
+        name.map(|name| load_machine(name, &self.set)).transpose()
+    }
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    windtunnel_base::keys::section::SHARE(text).map(|own| own.0).map_err(|error| error.to_string())
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Place a graph of OpenCL kernels, or of tasks, on CPUs and GPUs
+    #[command(after_help = "\
+Examples:
+  windtunnel schedule layer.dag --policy all
+  windtunnel schedule layer.dag --set processor.gpu.count=2 --pin 3=cpu --plot gantt.svg")]
+    Schedule {
+        /// A DAG file, a .graph file, a task graph, a kernel's spec or its source
+        graph: PathBuf,
+        #[command(flatten)]
+        node: NodeFlags,
+        /// Draw a Gantt chart, as SVG
+        #[arg(long, value_name = "FILE")]
+        plot: Option<PathBuf>,
+        /// Keys the policy `search`
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        flags: GraphFlags,
+    },
+    /// Learn from measured times which kernels to put on the GPU, and cross-validate each learner
+    #[command(after_help = "Example:\n  windtunnel learn measured.csv --output model.json")]
+    Learn(LearnFlags),
+    /// Look into OpenCL kernels, draft their specs, time them, or make a random graph of them
+    #[command(subcommand)]
+    Kernel(KernelCommand),
+}
+
+#[derive(Subcommand)]
+pub enum KernelCommand {
+    /// List the built-in kernels
+    List,
+    /// Find a kernel's arguments and static features, and with a spec how much it does
+    Inspect {
+        /// A source, a spec, a graph or the name of a built-in kernel
+        kernel: PathBuf,
+        /// A macro, for a source. Repeatable
+        #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
+        define: Vec<(String, String)>,
+        #[command(flatten)]
+        sources: SourceFlags,
+    },
+    /// Draft the JSON spec of a kernel from its source
+    Spec {
+        /// A .cl file
+        source: PathBuf,
+        /// Which kernel, if it has several
+        #[arg(long, value_name = "NAME")]
+        kernel: Option<String>,
+        /// A macro. Repeatable
+        #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
+        define: Vec<(String, String)>,
+        /// Write it, and do not print it
+        #[arg(long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Time kernels on this computer's OpenCL devices. They run with your rights
+    Profile(ProfileFlags),
+    /// Write a random DAG of built-in kernels
+    Graph {
+        /// Its kernels
+        #[arg(long, value_name = "N", default_value_t = 10)]
+        size: usize,
+        /// Of an edge from each kernel to each later one
+        #[arg(long, value_name = "P", default_value = "0.2", value_parser = share)]
+        probability: f64,
+        /// The share of its kernels that are faster on a GPU of the machine
+        #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = share)]
+        balance: f64,
+        /// Keys all that is random
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+        /// A DAG file; `convert` makes the other forms of it
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        #[command(flatten)]
+        node: NodeFlags,
+    },
+    /// The process in which `profile` runs a kernel.
+    #[command(hide = true)]
+    Measure { folder: PathBuf },
+}
+
+/// JSON, and the summary.
+type Answer = (String, String);
+
+fn answer<T: Serialize>(result: T, summarise: impl FnOnce(&T) -> String) -> Answer {
+    (super::render(true, &result, |_| String::new()), summarise(&result))
+}
+
+fn wrote(output: &std::path::Path, text: &str) -> Result<Answer, Error> {
+    bindings::write(output, text).map(|()| [true, false].map(|as_json| super::wrote(as_json, output, &[])).into())
+}
+
+impl Command {
+    pub fn output(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Schedule { plot: output, .. }
+            | Self::Learn(LearnFlags { output, .. })
+            | Self::Kernel(KernelCommand::Spec { output, .. } | KernelCommand::Profile(ProfileFlags { output, .. })) => {
+                output.as_ref()
+            }
+            Self::Kernel(KernelCommand::Graph { output, .. }) => Some(output),
+            Self::Kernel(_) => None,
+        }
+    }
+
+    /// `options` only hear of progress.
+    pub fn execute(self, options: Options) -> Result<Answer, Error> {
+        Ok(match self {
+            Self::Schedule { graph, node, plot, seed, flags } => {
+                let graph =
+                    TaskGraph::load(&graph, &flags.apply(ReadOptions::default())?.of_kernels).map_err(Error::input)?;
+                let schedule = graph.schedule(node.load()?.as_ref(), seed)?;
+                plot.iter().try_for_each(|path| bindings::write(path, &plot::gantt(&schedule)))?;
+                answer(schedule, summary::schedule)
+            }
+            Self::Learn(flags) => answer(learn(&flags, &options.seed(flags.seed))?, kernel_summary::learned),
+            Self::Kernel(KernelCommand::List) => {
+                let purpose = |spec| {
+                    serde_json::from_str::<serde_json::Value>(spec).unwrap_or_default()["description"]
+                        .as_str()
+                        .unwrap_or_default()
+                        .to_owned()
+                };
+                let rows = Vec::from_iter(LIBRARY.iter().map(|own| vec![own.name.into(), purpose(own.spec)]));
+                answer(
+                    json!({"kernels": Vec::from_iter(rows.iter().map(|own| json!({"name": own[0], "description": own[1]})))}),
+                    |_| super::table::table("", "ll", &rows),
+                )
+            }
+            Self::Kernel(KernelCommand::Inspect { kernel, define, sources }) => answer(
+                describe(&kernel, &KernelOptions { macros: define, ..sources.options()? }).map_err(Error::input)?,
+                kernel_summary::description,
+            ),
+            Self::Kernel(KernelCommand::Spec { source, kernel, define, output }) => {
+                let text = super::render(
+                    true,
+                    &draft_spec(&source, kernel.as_deref(), &define, output.as_deref()).map_err(Error::input)?,
+                    |_| String::new(),
+                );
+                output.map_or(Ok((text.clone(), text.clone())), |path| wrote(&path, &text))?
+            }
+            Self::Kernel(KernelCommand::Profile(flags)) => answer(profile(&flags, &options)?, kernel_summary::profile),
+            Self::Kernel(KernelCommand::Graph { size, probability, balance, seed, output, node }) => {
+                let graph = random_graph(size, probability, balance, node.load()?.as_ref(), seed);
+                wrote(&output, &graph.and_then(|own| own.to_dag(Dialect::Arrows)).map_err(Error::input)?.0)?
+            }
+            Self::Kernel(KernelCommand::Measure { folder }) => (String::new(), measure_for_parent(&folder)),
+        })
+    }
+}
+
+#[derive(Args)]
+struct Words {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// One of these commands, for the Python package.
+pub fn answer_words(words: &[String], options: Options) -> Result<Answer, Error> {
+    bindings::parse::<Words>(words)?.command.execute(options)
+}

@@ -1,0 +1,232 @@
+//! Finds specs and sources, and compiles and analyses each distinct launch once.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use windtunnel_base::files::read_text;
+use windtunnel_base::{Diagnostic, Result, did_you_mean};
+use windtunnel_opencl::formula::Variables;
+use windtunnel_opencl::ir::Kernel;
+use windtunnel_opencl::library::{Entry, LIBRARY};
+use windtunnel_opencl::spec::{Buffer, Launch, Spec};
+use windtunnel_opencl::{Features, GUESSED_TRIPS, MAX_SOURCE_BYTES, Program, Work, draft, estimate};
+
+use super::{KernelOptions, json, summed};
+use crate::Warning;
+
+/// Where PySchedCL keeps specs and sources, from a graph's or a spec's folder.
+const SPEC_FOLDERS: [&str; 2] = ["", "info"];
+const SOURCE_FOLDERS: [&str; 5] = ["", "kernels", "kernel_src", "../kernels", "../kernel_src"];
+
+/// The name and the text of a file.
+pub type Source = Arc<(String, String)>;
+
+#[derive(Debug)]
+pub struct Launched {
+    /// That of its spec, without folder and ending.
+    pub name: String,
+    pub spec: Arc<Spec>,
+    pub source: Source,
+    /// Those that it uses.
+    pub variables: Variables,
+    pub kernel: Arc<Kernel>,
+    pub features: Features,
+    pub launch: Launch,
+    pub work: Work,
+}
+
+impl Launched {
+    pub fn buffer(&self, position: usize) -> Option<&Buffer> {
+        self.launch.buffers.iter().find(|own| own.position == position)
+    }
+
+    /// `a=1 b=2`
+    pub fn spelt_variables(&self) -> String {
+        Vec::from_iter(self.variables.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+    }
+}
+
+pub struct Catalog<'a> {
+    folders: Vec<PathBuf>,
+    options: &'a KernelOptions,
+    specs: HashMap<String, (Arc<Spec>, Source)>,
+    /// By spec and macros.
+    kernels: HashMap<String, (Arc<Kernel>, Features)>,
+    /// By spec and variables.
+    launches: IndexMap<String, Arc<Launched>>,
+    drafted: Vec<String>,
+}
+
+pub fn is_source(name: &str) -> bool {
+    name.to_ascii_lowercase().trim_end_matches(".gz").ends_with(".cl")
+}
+
+pub fn stem(name: &str) -> &str {
+    let name = name.rsplit(['/', '\\']).next().unwrap_or(name).trim_end_matches(".gz");
+    name.rsplit_once('.').filter(|own| ["json", "cl"].contains(&&*own.1.to_ascii_lowercase())).map_or(name, |own| own.0)
+}
+
+fn built_in(name: &str) -> Option<&'static Entry> {
+    LIBRARY.iter().find(|own| own.name.eq_ignore_ascii_case(stem(name)) && !name.contains(['/', '\\']))
+}
+
+pub fn is_built_in(path: &Path) -> bool {
+    !path.exists() && path.extension().is_none() && built_in(&path.to_string_lossy()).is_some()
+}
+
+fn find(folders: &[PathBuf], within: &[&str], names: &[String]) -> Option<PathBuf> {
+    let places = folders.iter().flat_map(|folder| within.iter().map(move |own| folder.join(own)));
+    places.flat_map(|place| names.iter().map(move |name| place.join(name.replace('\\', "/")))).find(|own| own.is_file())
+}
+
+fn read(path: &Path) -> Result<(String, String)> {
+    read_text(path, MAX_SOURCE_BYTES).map(|text| (path.display().to_string(), text))
+}
+
+impl<'a> Catalog<'a> {
+    pub fn beside(file: &str, options: &'a KernelOptions) -> Self {
+        let folders = [Path::new(file).with_file_name("")].into_iter().chain(options.folders.iter().cloned()).collect();
+        Self {
+            folders,
+            options,
+            specs: HashMap::new(),
+            kernels: HashMap::new(),
+            launches: IndexMap::new(),
+            drafted: Vec::new(),
+        }
+    }
+
+    /// It looks into no folder.
+    pub fn of_library(options: &'a KernelOptions) -> Self {
+        Self { folders: Vec::new(), ..Self::beside("", options) }
+    }
+
+    pub fn add_spec(&mut self, name: &str, spec: Spec) -> Result<()> {
+        let folders = [&[Path::new(&spec.file).with_file_name("")], &self.folders[..]].concat();
+        let source = match (find(&folders, &SOURCE_FOLDERS, std::slice::from_ref(&spec.source)), built_in(&spec.source))
+        {
+            (Some(path), _) => read(&path)?,
+            (None, Some(own)) => (spec.source.clone(), own.source.into()),
+            _ => {
+                return Err(Diagnostic::new(format!("its source `{}` is not beside it", spec.source))
+                    .in_file(&spec.file)
+                    .with_help("name its folder with --kernels"));
+            }
+        };
+        self.specs.insert(name.into(), (Arc::new(spec), Arc::new(source)));
+        Ok(())
+    }
+
+    pub fn add_source(&mut self, name: &str, file: &str, text: &str) -> Result<()> {
+        let macros = &self.options.macros;
+        let spec = Spec::new(file, draft(Program::compile(file, text, macros)?.kernel(None)?, name, macros)?)?;
+        self.specs.insert(name.into(), (Arc::new(spec), Arc::new((file.into(), text.into()))));
+        self.drafted.push(file.into());
+        Ok(())
+    }
+
+    pub fn spec(&mut self, name: &str) -> Result<&(Arc<Spec>, Source)> {
+        if !self.specs.contains_key(name) {
+            match (
+                find(&self.folders, &SPEC_FOLDERS, &[format!("{name}.json"), name.into(), format!("{name}.cl")]),
+                built_in(name),
+            ) {
+                (Some(path), _) => match read(&path)? {
+                    (file, text) if is_source(&file) => self.add_source(name, &file, &text)?,
+                    (file, text) => self.add_spec(name, Spec::new(&file, json(&file, &text)?)?)?,
+                },
+                (None, Some(own)) => {
+                    let spec = Spec::new(&format!("{}.json", own.name), json(own.name, own.spec)?)?;
+                    self.specs.insert(
+                        name.into(),
+                        (Arc::new(spec), Arc::new((format!("{}.cl", own.name), own.source.into()))),
+                    );
+                }
+                _ => {
+                    let help = format!(
+                        "name its folder with --kernels; or of the built-in ones, {}",
+                        did_you_mean(stem(name), LIBRARY.iter().map(|own| own.name))
+                    );
+                    return Err(Diagnostic::new(format!("there is no kernel `{name}`")).with_help(help));
+                }
+            }
+        }
+        Ok(&self.specs[name])
+    }
+
+    /// Returns its place. The user's variables go before those `stated`.
+    pub fn launch(&mut self, name: &str, stated: &Variables) -> Result<usize> {
+        let (spec, source) = self.spec(name)?.clone();
+        let (used, all) = (spec.variable_names(), spec.variables.iter().chain(stated).chain(&self.options.variables));
+        let variables: Variables = all
+            .filter(|own| used.contains(own.0.as_str()) || own.0 == "localWorkSize")
+            .map(|own| (own.0.clone(), *own.1))
+            .collect();
+        let key = format!("{name} {variables:?}");
+        if let Some(place) = self.launches.get_index_of(&key) {
+            return Ok(place);
+        }
+        let macros = spec.macros(&variables);
+        let (kernel, features) = match self.kernels.entry(format!("{name} {macros:?}")) {
+            std::collections::hash_map::Entry::Occupied(known) => known.get().clone(),
+            vacant => {
+                let kernel = Program::compile(&source.0, &source.1, &macros)?.kernel(Some(&spec.name))?.clone();
+                let features = Features::of(&kernel);
+                vacant.or_insert((Arc::new(kernel), features)).clone()
+            }
+        };
+        let launch = spec.launch(&kernel, &variables)?;
+        let launched = Launched {
+            name: stem(name).into(),
+            work: estimate(&kernel, &launch),
+            launch,
+            variables,
+            kernel,
+            features,
+            source,
+            spec: spec.clone(),
+        };
+        Ok(self.launches.insert_full(key, Arc::new(launched)).0)
+    }
+
+    pub fn launched(&self, place: usize) -> &Launched {
+        &self.launches[place]
+    }
+
+    pub fn launches(&self) -> Vec<Arc<Launched>> {
+        self.launches.values().cloned().collect()
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        let all = || self.launches.values();
+        let drafted = self.drafted.first().map(|file| {
+            let message = "It has no spec, so its sizes are guessed as powers of `dataset`; `windtunnel kernel spec` prints that draft.";
+            summed("drafted-spec", self.drafted.len(), message.into(), Some(file.clone()))
+        });
+        let unset = BTreeSet::from_iter(all().flat_map(|own| {
+            own.launch.unset.iter().map(move |&place| (&own.spec.file, &own.kernel.arguments[place].name))
+        }));
+        let unset = unset.first().map(|(file, name)| {
+            summed(
+                "unset-argument",
+                unset.len(),
+                format!("The spec says nothing of the argument `{name}`."),
+                Some((*file).clone()),
+            )
+        });
+        let unused = self.options.variables.keys().filter(|name| all().all(|own| !own.variables.contains_key(*name)));
+        drafted
+            .into_iter()
+            .chain(unset)
+            .chain(unused.map(|name| Warning::new("ignored-setting", format!("No kernel uses the variable `{name}`."))))
+            .collect()
+    }
+}
+
+pub fn guessed_loops<'a>(launches: impl Iterator<Item = &'a Launched>) -> Option<Warning> {
+    let places = BTreeSet::from_iter(launches.flat_map(|own| &own.work.guessed_loops));
+    let message = format!("The length of this loop rests on data, and is taken as {GUESSED_TRIPS}.");
+    places.first().map(|&first| summed("unknown-trip-count", places.len(), message, Some(first.clone())))
+}

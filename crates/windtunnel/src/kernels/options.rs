@@ -1,0 +1,75 @@
+//! How a graph of kernels is read and scheduled.
+
+use std::path::{Path, PathBuf};
+
+use windtunnel_base::Diagnostic;
+use windtunnel_opencl::formula::{Variables, evaluate};
+
+use super::Dialect;
+use super::policy::Policy;
+use crate::options::choose;
+use crate::{Error, ReadOptions};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct KernelOptions {
+    pub folders: Vec<PathBuf>,
+    pub variables: Variables,
+    /// For a source that has no spec.
+    pub macros: Vec<(String, String)>,
+    pub dialect: Option<Dialect>,
+    pub times: Vec<PathBuf>,
+    pub policy: Option<Policy>,
+    /// Each a task, with a device or a class.
+    pub pins: Vec<(String, String)>,
+    pub model: Option<PathBuf>,
+}
+
+/// These apply to graphs of kernels or tasks.
+impl ReadOptions {
+    /// Adds a folder in which specs and sources are sought.
+    pub fn kernels(mut self, folder: impl AsRef<Path>) -> Self {
+        self.of_kernels.folders.push(folder.as_ref().into());
+        self
+    }
+
+    /// Sets a symbolic variable of every kernel, whatever the graph says.
+    pub fn var(mut self, name: &str, value: &str) -> Result<Self, Error> {
+        let value = evaluate(value, &Variables::new()).map_err(|error: Diagnostic| Error::input(error.about(name)))?;
+        self.of_kernels.variables.insert(name.trim().into(), value);
+        Ok(self)
+    }
+
+    /// Says whether the edges of a DAG file count `positions` of arguments, or `indices` among outputs and inputs.
+    pub fn dialect(mut self, name: &str) -> Result<Self, Error> {
+        self.of_kernels.dialect = Some(choose(
+            "dialect",
+            name,
+            [("positions", Dialect::Positions), ("indices", Dialect::Indices)].into_iter(),
+        )?);
+        Ok(self)
+    }
+
+    /// Adds a table of measured kernel times.
+    pub fn times(mut self, table: impl AsRef<Path>) -> Self {
+        self.of_kernels.times.push(table.as_ref().into());
+        self
+    }
+
+    /// Chooses how tasks are placed, such as `heft`, which is the default.
+    pub fn policy(mut self, name: &str) -> Result<Self, Error> {
+        self.of_kernels.policy = Some(choose("policy", &name.replace('_', "-"), Policy::ALL.into_iter())?);
+        Ok(self)
+    }
+
+    /// Keeps a task on one device, or on `cpu` or `gpu`, under any policy.
+    pub fn pin(mut self, task: &str, device: &str) -> Self {
+        self.of_kernels.pins.push((task.trim().into(), device.trim().into()));
+        self
+    }
+
+    /// Names the file that the learned policies use in place of the built-in model.
+    pub fn model(mut self, path: impl AsRef<Path>) -> Self {
+        self.of_kernels.model = Some(path.as_ref().into());
+        self
+    }
+}

@@ -1,0 +1,264 @@
+"""OpenCL kernels, their graphs and learned placement. `docs/scheduling.md` and its neighbours define the fields."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._commands import refuse_overwriting
+from ._machine import Changes, Machine, Path, as_machine, settings_of
+from ._options import Settings, settings
+from ._records import Record, Table
+from ._results import Caveat
+from ._workload import ReadOptions, Workload, flags_of, load
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+DEFAULT_MACHINE = "xeon-tonga"
+Folders = Path | Sequence[Path] | None
+
+
+class DeviceLoad(Record):
+    """What one device does."""
+
+    name: str
+    tasks: int
+    busy_s: float
+
+
+class TaskTime(Record):
+    """One task, or one part of a partitioned kernel."""
+
+    id: str
+    kernel: str | None
+    device: str
+    start_s: float
+    finish_s: float
+    share: float
+    time_source: str
+
+
+class TransferTime(Record):
+    """Data on its way."""
+
+    task: str
+    src: str
+    dst: str
+    bytes: int
+    start_s: float
+    finish_s: float
+
+
+class PolicyTime(Record):
+    """What one policy makes of a graph, or why it does not apply."""
+
+    policy: str
+    time_s: float | None
+    error: str | None
+
+
+class TaskSchedule(Record):
+    """Which task runs where and when. A notebook shows its Gantt chart."""
+
+    file: str
+    machine: str | None
+    policy: str
+    time_s: float
+    devices: Table[DeviceLoad]
+    tasks: Table[TaskTime]
+    transfers: Table[TransferTime]
+    policies: Table[PolicyTime] | None
+    warnings: Table[Caveat]
+
+    _svg = ""
+
+    def plot(self) -> str:
+        """The Gantt chart, as SVG."""
+        return self._svg
+
+    def _repr_html_(self) -> str:
+        return self._svg + super()._repr_html_()
+
+
+class KernelFacts(Record):
+    """What the front end finds in a kernel, and with a spec in its launch."""
+
+    name: str
+    location: str
+    arguments: list[dict[str, Any]]
+    features: dict[str, float]
+    variables: str | None
+    global_work_size: list[int] | None
+    local_work_size: list[int] | None
+    work: dict[str, Any] | None
+
+
+class KernelInspection(Record):
+    """The kernels of a source, or the distinct launches of a spec or a graph."""
+
+    file: str
+    kernels: Table[KernelFacts]
+    warnings: Table[Caveat]
+
+
+class KernelTime(Record):
+    """The median time of one launch on one device."""
+
+    kernel: str
+    device: str
+    variables: str
+    global_work_size: int
+    local_work_size: int | None
+    time_s: float
+    measured_on: str
+
+
+class KernelProfile(Record):
+    """Times from real OpenCL devices."""
+
+    rows: Table[KernelTime]
+    warnings: Table[Caveat]
+
+
+class Scores(Record):
+    """How one learner does on rows that it has not seen."""
+
+    model: str
+    stratified_folds: dict[str, float]
+    folds_by_kernel: dict[str, float]
+    stratified_split: dict[str, float]
+    split_by_kernel: dict[str, float]
+
+
+class GraphScore(Record):
+    """How one policy does on random graphs of kernels that were held out."""
+
+    policy: str
+    sees_true_times: bool
+    share_of_optimum: float
+    standard_error: float
+    gpu_share: float
+
+
+class Learned(Record):
+    """The cross-validation of each learner."""
+
+    file: str
+    rows: int
+    kernels: int
+    gpu_share: float
+    features: list[str]
+    classifiers: Table[Scores]
+    regressors: Table[Scores]
+    graphs: int
+    policies: Table[GraphScore]
+    output: str | None
+    warnings: Table[Caveat]
+
+
+def schedule(
+    graph: Workload | Path,
+    machine: Machine | Path | None = None,
+    *,
+    set: Changes | None = None,
+    seed: int = 0,
+    **options: Unpack[ReadOptions],
+) -> TaskSchedule:
+    """Places a graph of kernels or tasks on CPUs and GPUs. The options, such as `policy`, are those of `load`."""
+    own = as_machine(machine or DEFAULT_MACHINE, set) if machine or set else None
+    if not isinstance(graph, Workload):
+        graph = load(graph, machine=own, **options)
+    elif added := flags_of(options, ReadOptions.__annotations__):
+        restated = tuple(f"--{key}=" for key in options)
+        kept = [flag for flag in graph._origin.flags if not flag.startswith(restated)]
+        graph = Workload(replace(graph._origin, flags=(*kept, *added)))
+    answer, svg = graph._inner.schedule(own._inner if own else None, settings({"seed": seed}))
+    result = TaskSchedule._of(answer)
+    result._svg = svg
+    return result
+
+
+def _ask(
+    command: str, path: Path | None, flags: Mapping[str, Any], progress: Callable[[float], object] | None = None
+) -> tuple[str, str]:
+    refuse_overwriting([flags.get("output")], [path])
+    words = [*command.split(" "), *flags_of(flags, flags), *([] if path is None else ["--", os.fspath(path)])]
+    return _native.about_kernels(words, Settings(progress=progress))
+
+
+def inspect_kernel(
+    kernel: Path,
+    *,
+    define: Mapping[str, object] | None = None,
+    var: Mapping[str, float] | None = None,
+    kernels: Folders = None,
+) -> KernelInspection:
+    """The arguments and features of a source, a spec, a graph or a built-in kernel."""
+    return KernelInspection._of(_ask("kernel inspect", kernel, {"define": define, "var": var, "kernels": kernels}))
+
+
+def draft_spec(
+    source: Path, *, kernel: str | None = None, define: Mapping[str, object] | None = None
+) -> dict[str, Any]:
+    """A first spec for a kernel, to be saved as JSON beside its source."""
+    return dict(json.loads(_ask("kernel spec", source, {"kernel": kernel, "define": define})[0]))
+
+
+def profile_kernel(
+    kernel: Path,
+    *,
+    output: Path | None = None,
+    device: str | None = None,
+    repeats: int | None = None,
+    timeout: str | None = None,
+    var: Mapping[str, float] | None = None,
+    kernels: Folders = None,
+) -> KernelProfile:
+    """Times a kernel, or each of a graph, on this computer's OpenCL devices. `output` is a table for `times`."""
+    flags = {"output": output, "device": device, "repeats": repeats, "timeout": timeout, "var": var, "kernels": kernels}
+    return KernelProfile._of(_ask("kernel profile", kernel, flags))
+
+
+def random_graph(
+    output: Path,
+    *,
+    size: int = 10,
+    probability: float = 0.2,
+    balance: float = 0.5,
+    seed: int = 0,
+    machine: Machine | Path | None = None,
+    set: Changes | None = None,
+) -> Workload:
+    """Writes a random DAG of built-in kernels, of which the share `balance` is faster on a GPU, and loads it."""
+    own = as_machine(machine or DEFAULT_MACHINE, set)
+    refuse_overwriting([output], [own.name])
+    changes = dict(setting.split("=", 1) for setting in settings_of(own._changes))
+    flags = {"output": output, "size": size, "probability": probability, "balance": balance, "seed": seed}
+    _ask("kernel graph", None, {**flags, "machine": own.name, "set": changes})
+    return load(output, machine=own)
+
+
+def learn(
+    table: Path,
+    *,
+    output: Path | None = None,
+    hardware: str | None = None,
+    scores: str | None = None,
+    seed: int = 0,
+    aggregator: str | None = None,
+    layers: int | None = None,
+    width: int | None = None,
+    graphs: int | None = None,
+    var: Mapping[str, float] | None = None,
+    kernels: Folders = None,
+    progress: Callable[[float], object] | None = None,
+) -> Learned:
+    """Cross-validates each learner on a table of measured launches, and writes a model to `output`."""
+    network = {"aggregator": aggregator, "layers": layers, "width": width, "graphs": graphs}
+    flags = {"output": output, "hardware": hardware, "scores": scores, "seed": seed, "var": var, "kernels": kernels}
+    return Learned._of(_ask("learn", table, {**flags, **network}, progress))

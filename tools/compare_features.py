@@ -1,0 +1,73 @@
+"""Sets our static features beside those of PySchedCL's LLVM pass, and prints the table of docs/kernels.md.
+
+Usage: compare_features.py llvm-features.csv FOLDER, where FOLDER is PySchedCL's `database`. Needs pandas.
+"""
+
+import sys
+from pathlib import Path
+
+import pandas
+
+import windtunnel as wt
+
+FLOAT_COLUMNS = ["FAdd", "FSub", "FMul", "FDiv", "FRem", "FCmp"]
+INTEGER_COLUMNS = [
+    "Add",
+    "Sub",
+    "Mul",
+    "SDiv",
+    "UDiv",
+    "SRem",
+    "URem",
+    "Shl",
+    "AShr",
+    "LShr",
+    "And",
+    "Or",
+    "Xor",
+    "ICmp",
+]
+NAMES = {
+    "loads": "Load",
+    "stores": "Store",
+    "barriers": "barriers",
+    "blocks": "blocks",
+    "branches": "condBranches",
+    "divergent_instructions": "divInsts",
+    "instructions_in_divergent_regions": "divRegionInsts",
+    "divergent_regions": "divRegions",
+    "instructions": "insts",
+    "math_calls": "mathFunctions",
+}
+
+
+def main(table: str, folder: str) -> None:
+    llvm, database = pandas.read_csv(table, index_col="kernel"), Path(folder)
+    samples, ours = sorted(database.glob("kernels/sample_*.cl")), {}
+    for path in samples:
+        try:
+            ours[path.stem] = wt.inspect_kernel(path).kernels[0].features
+        except wt.InputError as error:
+            print(str(error).splitlines()[0], file=sys.stderr)
+    print(f"Read {len(ours)} of {len(samples)} samples.")
+    for name in llvm.index.difference(list(ours)):
+        try:
+            sizes = dict.fromkeys(["dataset", "m1", "n1", "p1", "r1", "c1", "TS"], 32) | {"wpt": 1}
+            ours[name] = wt.inspect_kernel(database / f"info/{name}.json", var=sizes).kernels[0].features
+        except wt.InputError as error:
+            print(str(error).splitlines()[0], file=sys.stderr)
+
+    theirs = pandas.DataFrame({name: llvm[column] for name, column in NAMES.items()})
+    theirs["float_instructions"] = llvm[FLOAT_COLUMNS].sum(axis=1)
+    theirs["integer_instructions"] = llvm[INTEGER_COLUMNS].sum(axis=1)
+    theirs["divergent_region_ratio"] = theirs["instructions_in_divergent_regions"] / theirs["instructions"]
+    theirs["integer_to_float_ratio"] = theirs["integer_instructions"] / theirs["float_instructions"].clip(lower=1)
+    own, theirs = pandas.DataFrame.from_dict(ours, orient="index").align(theirs, join="inner")
+    print(f"\n| Feature, on {len(own):,} kernels | Equal | Rank correlation |\n|---|---|---|")
+    for name in own.columns:
+        correlation = own[name].rank().corr(theirs[name].rank())
+        print(f"| `{name}` | {(own[name] == theirs[name]).mean():.1%} | {correlation:.2f} |")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
