@@ -291,15 +291,15 @@ def studies() -> None:
 
 
 def scheduling() -> None:
-    """Independent tasks of like size leave the exhaustive search least to cut off."""
+    """Of 20 tasks, all feed the last over slow edges, so that the exhaustive search can cut nothing off."""
     header("Scheduling", "Wall time")
     draw, devices = random.Random(1), ["cpu0", "cpu1", "gpu0", "gpu1"]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph")
-        for size, edges, policy in ((20, 0, "exhaustive"), (10_000, 30_000, "heft")):
+        for size, edges, policy in ((20, 19, "exhaustive"), (10_000, 30_000, "heft")):
             tasks = [{"id": index, "time_s": {own: draw.uniform(1, 2) for own in devices}} for index in range(size)]
-            pairs = [sorted(draw.sample(range(size), 2)) for _ in range(edges)]
-            links = [{"from": source, "to": target, "bytes": 10**9} for source, target in pairs]
+            pairs = [[edge, 19] if size == 20 else sorted(draw.sample(range(size), 2)) for edge in range(edges)]
+            links = [{"from": source, "to": target, "bytes": 10**12} for source, target in pairs]
             path.write_text(json.dumps({"devices": devices, "bandwidth": "12 GB/s", "tasks": tasks, "edges": links}))
             seconds = timed([WINDTUNNEL, "schedule", path, "--policy", policy]).seconds
             row(f"`{policy}`, {size:,} tasks and {edges:,} edges", f"{seconds:.2f} s")

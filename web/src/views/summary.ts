@@ -79,7 +79,9 @@ export function inputs(run: Run): HTMLElement {
   for (const [key, value] of Object.entries(run.inputs)) {
     const words = key.split(".");
     const group =
-      words.splice(0, words.length === 1 ? 0 : ["fabric", "fault", "processor"].includes(words[0] ?? "") ? 2 : 1).join(".") || "run";
+      words
+        .splice(0, words.length === 1 ? 0 : ["fabric", "fault", "processor"].includes(words[0] ?? "") ? 2 : 1)
+        .join(".") || "run";
     groups.set(group, [...(groups.get(group) ?? []), html("dt", {}, words.join(".")), html("dd", {}, value)]);
   }
   const lists = [...groups].map(([name, entries]) => html("div", {}, html("h3", {}, name), html("dl", {}, ...entries)));
