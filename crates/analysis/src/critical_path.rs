@@ -200,9 +200,16 @@ impl CriticalPath {
         let mut walker = Walker { trace, graph, device, busiest, busy, crosses_stages: false };
         let (mut totals, mut spans, last) = (Totals::default(), Vec::new(), trace.spans.ids().next_back());
         walker.walk(last, Picos::ZERO, 0..trace.skips.len(), &mut totals, &mut |span| spans.push(span));
+        // One batch alone fills no pipeline.
+        let mut arrivals = trace
+            .spans
+            .values()
+            .filter(|own| matches!(graph.ops[own.op].kind, OpKind::Receive(_) | OpKind::Permute { .. }));
+        let mut receivers = rustc_hash::FxHashSet::default();
+        let is_pipeline = may_have_stages && walker.crosses_stages && arrivals.any(|own| !receivers.insert(own.class));
         let mut merged = IndexMap::<_, f64, FxBuildHasher>::default();
         for ((op, cause, level, is_idle), picos) in totals.picos {
-            let cause = if is_idle && walker.crosses_stages && may_have_stages { Cause::Bubble } else { cause };
+            let cause = if is_idle && is_pipeline { Cause::Bubble } else { cause };
             *merged.entry((totals.counts[&op].1, op, cause, level)).or_default() += picos / Picos::PER_SECOND;
         }
         merged.sort_unstable_keys();

@@ -62,10 +62,25 @@ fn chunks(layout: &Layout) -> impl Iterator<Item = std::ops::Range<usize>> + '_ 
 impl Layouts {
     /// `None` if the workload is no transformer. What `settings` state stays as it is.
     pub fn of(file: &str, text: &str, settings: &[String], devices: Option<u32>) -> Result<Option<Self>> {
-        let Some((base, stated)) = config::read_unchecked(file, text, settings)? else { return Ok(None) };
-        let is_set = |key: &str| settings.iter().any(|own| same_word(own.split('=').next().unwrap_or(own).trim(), key));
+        let is_about =
+            |setting: &String, key: &str| same_word(setting.split('=').next().unwrap_or(setting).trim(), key);
+        let is_set = |key: &str| settings.iter().any(|own| is_about(own, key));
+        let needs_stages =
+            |own: &String| is_about(own, "parallel.virtual_stages") || is_about(own, "parallel.schedule");
+        let plain = Vec::from_iter(settings.iter().filter(|own| !needs_stages(own)).cloned());
+        let Some((plain, _)) = config::read_unchecked(file, text, &plain)? else { return Ok(None) };
+        let devices = devices.or(Some(plain.layout.devices()).filter(|&own| own > 1));
+        // Those two keys are only read beside a pipeline, which is yet to be searched.
+        let is_interleaved =
+            settings.iter().any(|own| needs_stages(own) && own.to_ascii_lowercase().contains("interleaved"));
+        let lacking = [
+            (plain.layout.pipeline == 1 && settings.iter().any(needs_stages), "parallel.pipeline=2"),
+            (is_interleaved && plain.layout.virtual_stages == 1, "parallel.virtual_stages=2"),
+        ];
+        let all =
+            Vec::from_iter(lacking.iter().filter(|own| own.0).map(|own| own.1.into()).chain(settings.iter().cloned()));
+        let Some((base, stated)) = config::read_unchecked(file, text, &all)? else { return Ok(None) };
         let (layout, model, job) = (base.layout.clone(), base.model.clone(), base.job.clone());
-        let devices = devices.or(Some(layout.devices()).filter(|&own| own > 1));
         let devices = devices.ok_or_else(|| {
             Diagnostic::new("it has no layout that says how many devices there are")
                 .in_file(file)
@@ -74,6 +89,8 @@ impl Layouts {
         let is_stated = |key: &str| stated.iter().any(|own| same_word(own, key));
         let (shard, lists_stages) = (is_stated("shard").then_some(layout.shard), is_stated("stage_layers"));
         let is_training = base.serving.is_none();
+        let must_interleave = is_stated("schedule")
+            && base.resolved.get("parallel.schedule") == Some(&Resolved::Text("interleaved".into()));
         let options = |key: &str, own: u32, all: Vec<u32>| if is_set(key) { vec![own] } else { all };
         let of_training =
             |key: &str, own: u32, all: Vec<u32>| if is_training { options(key, own, all) } else { vec![own] };
@@ -115,7 +132,9 @@ impl Layouts {
                 of_training("parallel.zero", layout.zero, if context * data > 1 { vec![0, 1, 2, 3] } else { vec![0] });
             let batch_key = if is_training { "train.micro_batch" } else { "inference.micro_batch" };
             let batches = options(batch_key, job.micro_batch, divisors(job.global_batch / data));
-            for stages in of_training("parallel.virtual_stages", layout.virtual_stages, depths) {
+            let mut depths = of_training("parallel.virtual_stages", layout.virtual_stages, depths);
+            depths.retain(|&own| if own > 1 { pipeline > 1 } else { !must_interleave });
+            for stages in depths {
                 for (&expert, &zero) in experts.iter().flat_map(|a| zeros.iter().map(move |b| (a, b))) {
                     for (&batch, &way) in batches.iter().flat_map(|a| ways.iter().map(move |b| (a, b))) {
                         own.add([tensor, context, data, pipeline, stages, expert, zero, batch, way]);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use windtunnel_base::Result;
 
 use crate::formula::{Number, Variables};
-use crate::ir::{Kernel, Op};
+use crate::ir::{Argument, Kernel, Op};
 use crate::spec::Spec;
 use crate::types::{Space, Type};
 use crate::{accesses, estimate};
@@ -15,7 +15,7 @@ const LOCAL_ELEMENTS: u64 = 1024;
 /// A buffer's power is how its use grows between these sizes.
 const PROBED_SIZES: [i64; 2] = [64, 512];
 
-fn with_powers(kernel: &Kernel, source: &str, macros: &[(String, String)], powers: &[i32]) -> Value {
+fn with_sizes(kernel: &Kernel, source: &str, macros: &[(String, String)], sizes: &[String]) -> Value {
     let axes = kernel
         .instructions()
         .filter(|own| matches!(own.2.op, Op::WorkItem(_)))
@@ -27,7 +27,7 @@ fn with_powers(kernel: &Kernel, source: &str, macros: &[(String, String)], power
         "symbolicVariables": {"dataset": DEFAULT_SIZE},
     });
     for (position, (argument, access)) in kernel.arguments.iter().zip(accesses(kernel)).enumerate() {
-        let size = if powers[position] > 1 { format!("dataset**{}", powers[position]) } else { "dataset".into() };
+        let size = &sizes[position];
         let buffers = [["inputBuffers", "outputBuffers"], ["inputBuffers", "ioBuffers"]][usize::from(access.reads)]
             [usize::from(access.writes)];
         let (key, entry) = match &argument.ty {
@@ -51,16 +51,24 @@ fn with_powers(kernel: &Kernel, source: &str, macros: &[(String, String)], power
 
 /// `source` is the name by which the spec finds the kernel's file.
 pub fn draft(kernel: &Kernel, source: &str, macros: &[(String, String)]) -> Result<Value> {
-    let first = Spec::new(source, with_powers(kernel, source, macros, &vec![1; kernel.arguments.len()]))?;
+    let first = Spec::new(source, with_sizes(kernel, source, macros, &vec!["dataset".into(); kernel.arguments.len()]))?;
     let reach = |size| {
         first
             .launch(kernel, &Variables::from([("dataset".into(), Number::Whole(size))]))
             .map(|own| estimate(kernel, &own).reach)
     };
     let (small, large) = (reach(PROBED_SIZES[0])?, reach(PROBED_SIZES[1])?);
-    let power = |(&small, &large): (&u64, &u64)| {
-        (large.max(1) as f64 / small.max(1) as f64).log((PROBED_SIZES[1] / PROBED_SIZES[0]) as f64).round().min(3.0)
-            as i32
+    let size = |(position, argument): (usize, &Argument)| {
+        let (each, side) = (argument.ty.target().map_or(1, |own| own.0.bytes()).max(1), PROBED_SIZES[1] as f64);
+        let [small, large] = [&small, &large].map(|own| (own[position] / each).max(1) as f64);
+        let power = (large / small).log(side / PROBED_SIZES[0] as f64).round().clamp(1.0, 3.0);
+        // A small halo is no factor.
+        let factor = (large / side.powf(power) - 0.05).ceil();
+        format!(
+            "{}dataset{}",
+            if factor > 1.0 { format!("{factor}*") } else { String::new() },
+            if power > 1.0 { format!("**{power}") } else { String::new() }
+        )
     };
-    Ok(with_powers(kernel, source, macros, &Vec::from_iter(small.iter().zip(&large).map(power))))
+    Ok(with_sizes(kernel, source, macros, &Vec::from_iter(kernel.arguments.iter().enumerate().map(size))))
 }

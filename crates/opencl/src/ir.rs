@@ -137,6 +137,8 @@ pub struct Kernel {
     pub file: u32,
     pub line: u32,
     pub arguments: Vec<Argument>,
+    /// From `reqd_work_group_size`.
+    pub group_size: Option<[u64; 3]>,
     pub storage: Vec<Storage>,
     pub values: IdVec<ValueId, Instruction>,
     pub blocks: IdVec<BlockId, Block>,

@@ -75,3 +75,7 @@
 #define M_2_SQRTPI 1.1283791670955126
 #define M_2_SQRTPI_F 1.1283791670955126f
 #define _Pragma(text)
+#define __FILE__ ""
+#define __func__ ""
+#define __kernel_exec(size, type) __kernel
+#define kernel_exec(size, type) __kernel

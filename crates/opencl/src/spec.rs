@@ -3,10 +3,11 @@
 use serde_json::{Map, Value};
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 
-use crate::Access;
+use crate::arithmetic::fit;
 use crate::formula::{self, Number, Variables};
 use crate::ir::Kernel;
 use crate::types::{Space, Type};
+use crate::{Access, accesses};
 
 const BUFFER_KEYS: [(&str, Access); 3] = [
     ("inputBuffers", Access { reads: true, writes: false }),
@@ -229,6 +230,45 @@ impl Spec {
         own.finish().map(|()| spec)
     }
 
+    /// A sentence for each way in which it does not suit its kernel.
+    pub fn doubts(&self, kernel: &Kernel, launch: &Launch) -> Vec<String> {
+        let (found, mut doubts) = (accesses(kernel), Vec::new());
+        for own in &self.buffers {
+            let (argument, found) = (&kernel.arguments[own.position], found[own.position]);
+            let differs = |stated: &Type| {
+                argument.ty.target().and_then(|own| own.0.scalar()).is_some_and(|own| Some(own) != stated.scalar())
+            };
+            let faults = [
+                (found.writes && !own.access.writes).then(|| "is written, but is no output".into()),
+                (found.reads && !found.writes && !own.access.reads).then(|| "is read, but is no input".into()),
+                Type::named(&own.element)
+                    .filter(differs)
+                    .map(|stated| format!("is a `{}`, but is sized as `{stated}`", argument.ty)),
+            ];
+            doubts.extend(
+                faults.into_iter().flatten().map(|fault: String| format!("The buffer `{}` {fault}.", argument.name)),
+            );
+        }
+        for (position, values) in &launch.scalars {
+            let (argument, holds) = (&kernel.arguments[*position], |scalar, value: f64| {
+                value.fract() == 0.0 && fit(value as i64 as u64, scalar) == value as i64 as u64
+            });
+            let lost = values
+                .iter()
+                .find(|value| argument.ty.scalar().is_some_and(|own| !own.is_float() && !holds(own, value.real())));
+            doubts.extend(
+                lost.map(|value| format!("The argument `{} {}` cannot hold {value}.", argument.ty, argument.name)),
+            );
+        }
+        if launch.has_local && (0..3).any(|axis| !launch.global[axis].is_multiple_of(launch.local[axis])) {
+            let [global, local] = [&launch.global, &launch.local].map(|own| &own[..launch.dimensions]);
+            doubts.push(format!(
+                "The local size {local:?} does not divide the global size {global:?}, as OpenCL 1.2 requires."
+            ));
+        }
+        doubts
+    }
+
     /// All that it uses.
     pub fn variable_names(&self) -> std::collections::BTreeSet<&str> {
         let sizes = self.buffers.iter().chain(&self.locals).map(|own| &own.size);
@@ -339,10 +379,11 @@ impl Spec {
         Ok(Launch {
             dimensions: global.len(),
             global: padded(&global),
-            has_local: local.is_some(),
-            local: local.map_or(padded(&global).map(|size| size.min(DEFAULT_GROUP_SIDES[global.len() - 1])), |own| {
-                padded(&own)
-            }),
+            has_local: local.is_some() || kernel.group_size.is_some(),
+            local: local
+                .map(|own| padded(&own))
+                .or(kernel.group_size)
+                .unwrap_or(padded(&global).map(|size| size.min(DEFAULT_GROUP_SIDES[global.len() - 1]))),
             buffers: self.buffers.iter().map(|own| sized(own, false)).collect::<Result<_>>()?,
             local_arrays: self.locals.iter().map(|own| sized(own, true)).collect::<Result<_>>()?,
             scalars: self.scalars.iter().map(scalar).collect::<Result<_>>()?,

@@ -186,10 +186,23 @@ impl Compiler<'_> {
             "mem_fence" | "read_mem_fence" | "write_mem_fence" | "prefetch" | "wait_group_events"
             | "sub_group_barrier" => Some(Type::Void),
             "async_work_group_copy" | "async_work_group_strided_copy" => Some(Type::SIZE),
-            "printf" | "get_image_width" | "get_image_height" | "get_image_depth" => Some(Type::INT),
+            "printf"
+            | "get_image_width"
+            | "get_image_height"
+            | "get_image_depth"
+            | "get_image_channel_order"
+            | "get_image_channel_data_type" => Some(Type::INT),
             "get_sub_group_id" | "get_sub_group_local_id" | "get_sub_group_size" | "get_num_sub_groups" => {
                 Some(Type::Number(Scalar::UInt, 1))
             }
+            "get_image_dim" => Some(Type::Number(Scalar::Int, if *first? == Type::Image("image3d_t") { 4 } else { 2 })),
+            "get_image_array_size" => Some(Type::SIZE),
+            "nan" => first.map(|own| {
+                Type::Number(
+                    if own.scalar().is_some_and(|own| own.bytes() == 8) { Scalar::Double } else { Scalar::Float },
+                    own.lanes(),
+                )
+            }),
             "shuffle" | "shuffle2" => Some(Type::Number(first?.scalar()?, last?.lanes())),
             "upsample" => first?.scalar().map(|own| {
                 Type::Number(Scalar::integer(2 * own.bytes(), own.is_signed()), last.map_or(1, Type::lanes))

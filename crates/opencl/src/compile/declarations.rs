@@ -140,6 +140,10 @@ impl Compiler<'_> {
                 self.at += 2;
                 self.expect("=")?;
             }
+            if matches!(ty, Type::Array(_, 1..)) && has_braces && self.take("[") {
+                index = self.integer_constant()?;
+                self.expect("]").and_then(|()| self.expect("="))?;
+            }
             let (inner, at) = member(index).ok_or_else(|| self.unexpected("`}`"))?;
             let is_whole = matches!(self.look_up(&self.peek().text), Some(&Symbol::Storage(own)) if self.kernel.storage[own].ty == inner && !self.ahead(1).is("."));
             match inner {
@@ -149,7 +153,8 @@ impl Compiler<'_> {
                 _ => self.initial_value(&inner, offset + at, content)?,
             };
             index += 1;
-            let is_full = (is_union || member(index).is_none()) && !(has_braces && self.ahead(1).is("."));
+            let is_full =
+                (is_union || member(index).is_none()) && !(has_braces && [".", "["].contains(&&*self.ahead(1).text));
             if is_full || !self.take(",") {
                 break;
             }

@@ -171,14 +171,15 @@ impl Compiler<'_> {
             if is_type_next(own) {
                 own.next();
                 return own.cast();
-            } else if !["+", "-", "!", "~", "*", "&", "++", "--", "sizeof"].contains(&&*own.peek().text) {
+            } else if !["+", "-", "!", "~", "*", "&", "++", "--", "sizeof", "vec_step"].contains(&&*own.peek().text) {
                 return own.primary().and_then(|first| own.postfix(first));
             }
             let operator = own.next();
-            if operator.is("sizeof") {
+            if operator.kind == Kind::Word {
                 let of_value = |own: &mut Self| own.unreachable(Self::unary).map(|value| own.type_of(&value));
                 let ty = if is_type_next(own) && own.take("(") { own.type_in_brackets() } else { of_value(own) }?;
-                return Ok(Operand::Value(own.constant(Scalar::ULong, ty.bytes())));
+                let size = if operator.is("sizeof") { ty.bytes() } else { ty.lanes().next_power_of_two().into() };
+                return Ok(Operand::Value(own.constant(Scalar::ULong, size)));
             }
             own.unary().and_then(|operand| own.apply(operator, operand))
         })
@@ -282,6 +283,7 @@ impl Compiler<'_> {
             Some(Symbol::Type(_)) => {
                 return Err(self.error(format!("`{}` is a type, where a value must stand", name.text)));
             }
+            None if name.is("__LINE__") => Operand::Value(self.constant(Scalar::Int, name.place.line.into())),
             None if self.take("(") => Operand::Value(self.arguments().and_then(|values| self.builtin(name, &values))?),
             None => {
                 let is_like_a_macro = !name.text.contains(|own: char| own.is_ascii_lowercase());

@@ -10,6 +10,7 @@ pub struct Function {
     name: Token,
     parameters: Vec<(Rc<str>, Type)>,
     returns: Type,
+    group_size: Option<[u64; 3]>,
     /// Its tokens, with its braces.
     body: Option<std::ops::Range<usize>>,
 }
@@ -52,7 +53,13 @@ impl Compiler<'_> {
         if is_defined && has_body {
             return Err(self.error_at(name, format!("`{}` is defined twice", name.text)));
         } else if !is_defined {
-            let own = Function { name: name.clone(), parameters, returns, body: has_body.then_some(start..self.at) };
+            let own = Function {
+                name: name.clone(),
+                parameters,
+                returns,
+                group_size: self.group_size.take(),
+                body: has_body.then_some(start..self.at),
+            };
             self.declare(name.text.clone(), Symbol::Function(Rc::new(own)));
         }
         Ok(has_body)
@@ -131,6 +138,7 @@ impl Compiler<'_> {
             file: name.place.file,
             line: name.place.line,
             arguments,
+            group_size: function.group_size,
             ..self.kernel.clone()
         };
         self.read += kernel.storage.iter().map(|own| 1 + own.content.len()).sum::<usize>();

@@ -66,6 +66,8 @@ struct Compiler<'a> {
     frame: Frame,
     /// The functions that are being inlined.
     calls: Vec<Rc<str>>,
+    /// From an attribute, for the function that is being declared.
+    group_size: Option<[u64; 3]>,
     kernel: Kernel,
     variables: Vec<Type>,
     block: BlockId,
@@ -121,7 +123,20 @@ impl<'a> Compiler<'a> {
         let mut kernel = Kernel::default();
         let block = kernel.blocks.push(Block::default());
         let (scopes, frame, calls, variables) = (vec![FxHashMap::default()], Frame::default(), Vec::new(), Vec::new());
-        Self { tokens, files, at: 0, read: 0, depth: 0, scopes, frame, calls, kernel, variables, block }
+        Self {
+            tokens,
+            files,
+            at: 0,
+            read: 0,
+            depth: 0,
+            scopes,
+            frame,
+            calls,
+            group_size: None,
+            kernel,
+            variables,
+            block,
+        }
     }
 
     fn ahead(&self, count: usize) -> &'a Token {
@@ -248,7 +263,7 @@ impl<'a> Compiler<'a> {
                 ty.scalar().filter(|_| ty.lanes() == 1)?,
             )
         };
-        if let Some(bits) = folded() {
+        if let Some(bits) = folded().filter(|_| !(matches!(op, Op::Math(_)) && ty.is_float())) {
             return self.free(Op::Constant(bits), ty);
         }
         let value = self.free(op, ty);

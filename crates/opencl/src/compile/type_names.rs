@@ -75,6 +75,12 @@ impl<'a> Compiler<'a> {
             let start = self.at;
             self.skip_brackets()?;
             let words = &self.tokens[start..self.at];
+            if let Some(sizes) = words.windows(7).find(|own| own[0].is("reqd_work_group_size")) {
+                let size = |place: usize| {
+                    literals::number(&sizes[place].text).map(|own| own.1).filter(|own| (1..1 << 16).contains(own))
+                };
+                self.group_size = size(2).zip(size(4)).zip(size(6)).map(|((x, y), z)| [x, y, z]);
+            }
             is_packed |= words.iter().any(|own| own.text.trim_matches('_') == "packed");
             let stated = words
                 .windows(3)
@@ -206,6 +212,9 @@ impl<'a> Compiler<'a> {
         let (name, mut lengths) =
             ((inner.is_none() && self.peek().kind == Kind::Word).then(|| self.next()), Vec::new());
         while self.take("[") {
+            while NEUTRAL.contains(&&*self.peek().text) || self.peek().is("const") {
+                self.next();
+            }
             lengths.push(if self.peek().is("]") { 0 } else { self.integer_constant()? });
             self.expect("]")?;
         }

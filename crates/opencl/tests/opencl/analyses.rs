@@ -101,6 +101,17 @@ fn loops_are_counted_without_being_run() {
         ("if (get_local_id(0) < 16)", 0.25),
         ("if (i < 1024)", 0.25),
         ("if (a[i] > 0)", 0.5),
+        ("for (int j = -1; j <= 1; j++) for (int k = -1; k <= 1; k++) if (j || k)", 8.0),
+        ("for (int k = 0; k < 100; k++) if (k % 2)", 50.0),
+        ("for (int j = 1; j < n; j *= 2) for (int k = 0; k < j; k++)", 1023.0),
+        ("for (uint k = 100; k-- > 0;)", 100.0),
+        ("for (int k = 0; k < 1100000 * n; k++)", 1.1e9),
+        ("uint seed = 1; for (int k = 0; k < n; k++, b[0] = seed += 0x9e3779b9)", 1000.0),
+        ("for (float x = 0; x < 50; x += 0.5f)", 100.0),
+        ("for (int k = 0; k < (int)ceil(sqrt((float)n)); k++)", 32.0),
+        ("int2 size = (int2)(n, 3) * 2; for (int k = 0; k < size.x + size.y; k++)", 2006.0),
+        ("if (get_local_id(0) == 0)", 1.0 / 64.0),
+        ("if (i == 0)", 1.0 / 4096.0),
     ] {
         let own = work(&format!("{head} barrier(1);"));
         assert!((own.barriers - want).abs() <= 1e-9 * want && own.guessed_loops.is_empty(), "{head}: {own:?}");
@@ -115,13 +126,31 @@ fn loops_are_counted_without_being_run() {
 }
 
 #[test]
+fn samples_see_every_remainder_and_the_work_of_a_leader() {
+    for remainder in 0..4 {
+        assert!((work(&format!("if (i % 4 == {remainder}) barrier(1);")).barriers - 0.25).abs() < 0.02, "{remainder}");
+    }
+    assert!(work("if (i == 0) for (int k = 0; k < n; k++) b[0] += a[k];").most_operations > 4000.0);
+    let own = work("local float tile[128]; async_work_group_copy(tile, a, 128, 0);");
+    assert_eq!([own.global_accesses, own.local_accesses], [2.0; 2]);
+}
+
+#[test]
 fn strides_are_seen_between_neighbours() {
-    for (index, want) in [("i", 0.0), ("n", 0.0), ("n - i", 0.0), ("i * n", 1.0), ("2 * i", 1.0), ("(int)a[i]", 1.0)] {
-        assert_eq!(work(&format!("b[{index}] = 0;")).strided_accesses, want, "{index}");
+    for (index, want) in [
+        ("i", 0.0),
+        ("n", 0.0),
+        ("n - i", 0.0),
+        ("i * n", 1.0),
+        ("2 * i", 1.0),
+        ("(int2)(n, i).y", 0.0),
+        ("(int)a[i]", 1.0),
+    ] {
+        assert!((work(&format!("b[{index}] = 0;")).strided_accesses - want).abs() < 1e-9, "{index}");
     }
     let own = work("for (int k = 0; k < n; k++) b[k * n + i] += a[i * n + k];");
     assert_eq!(
-        [own.global_accesses, own.strided_accesses, own.float_operations, own.global_bytes],
+        [own.global_accesses, own.strided_accesses, own.float_operations, own.global_bytes].map(f64::round),
         [3000.0, 1000.0, 1000.0, 12_000.0]
     );
 }

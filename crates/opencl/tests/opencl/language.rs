@@ -32,6 +32,7 @@ fn constants_follow_the_rules_of_c() {
         ("0x1.8p3f + 1e1", 22),
         ("(long)(16777217.0f) + (long)16777217.0", 33_554_433),
         ("0 && 1 / 0 || !0 ? ~5 : 7", -6),
+        ("vec_step(float3) + __LINE__", 6),
         ("min(3, 9) + clamp(12, 0, 10)", 13),
         ("sizeof(float3) + sizeof(size_t) + sizeof out + sizeof(short[3][2])", 16 + 8 + 8 + 12),
     ] {
@@ -94,10 +95,10 @@ fn includes_are_sought_beside_their_file_and_cannot_recurse() {
 const WIDE: &str = "
 typedef struct { float2 at; int tags[2]; } Point;
 constant float weights[] = {1, 2, 3};
-float swap(float *x, float y) { float old = *x; *x = y; return old; }
+float swap(float x[static 1], float y) { float old = *x; *x = y; return old; }
 Point moved(Point p) { p.at.x += 1; return p; }
 __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void k(global Point *restrict points, local float (*rows)[4], read_only image2d_t image) {
-    float own = 0, list[4] = {1, 2};
+    float own = 0, list[4] = {1, [2] = 2};
     Point first = {(float2)(1), 2, 3}, second = {.tags = {4}};
     float4 v = (float4)(points->at, 0, weights[1]), w = read_imagef(image, 0, (int2)(0));
     v.wx = v.lo; v.s1++;
@@ -120,7 +121,7 @@ fn structs_vectors_pointers_and_jumps_are_read() {
         Vec::from_iter(own.storage[0].content.iter().map(|own| (own.0, f64::from_bits(own.2)))),
         [(0, 1.0), (4, 2.0), (8, 3.0)]
     );
-    assert_eq!(Features::of(&own).branches, 3);
+    assert_eq!((Features::of(&own).branches, own.group_size), (3, Some([64, 1, 1])));
 }
 
 #[test]

@@ -73,6 +73,28 @@ fn a_spec_is_filled_in_or_refused() {
 }
 
 #[test]
+fn a_spec_that_does_not_suit_its_kernel_is_doubted() {
+    let own = kernel("b[3 * i + 2] = a[i];");
+    let drafted = draft(&own, "k.cl", &[]).unwrap();
+    let doubts = |old: &str, new: &str| {
+        let spec = Spec::new("k.json", serde_json::from_str(&drafted.to_string().replace(old, new)).unwrap()).unwrap();
+        spec.doubts(&own, &spec.launch(&own, &variables()).unwrap()).concat()
+    };
+    assert_eq!((&drafted["outputBuffers"][0]["size"], doubts("", "")), (&"3*dataset".into(), String::new()));
+    for (old, new, words) in [
+        ("\"float\"", "\"double\"", "sized as `double`"),
+        ("\"value\":\"dataset\"", "\"value\":3e9", "`int n` cannot hold"),
+        ("\"workDimension\":1", "\"localWorkSize\":64", "[64] does not divide the global size [96]"),
+    ] {
+        assert!(doubts(old, new).contains(words), "{words}");
+    }
+    let swapped = json!({"name": "k", "src": "k.cl", "globalWorkSize": 1, "inputBuffers": {"pos": 1, "size": 1}, "outputBuffers": {"pos": 0, "size": 1}});
+    let spec = Spec::new("k.json", swapped).unwrap();
+    let both = ["The buffer `a` is read, but is no input.", "The buffer `b` is written, but is no output."];
+    assert_eq!(spec.doubts(&own, &spec.launch(&own, &variables()).unwrap()), both);
+}
+
+#[test]
 fn a_draft_finds_the_roles_of_every_built_in_kernel_and_the_sizes_of_matrices() {
     for entry in LIBRARY {
         let own = compile(entry.source).unwrap();

@@ -80,10 +80,14 @@ pub fn difference(own: &Difference) -> String {
     };
     let verdict = match own.causes.iter().find(|part| part.difference_s * own.difference_s > 0.0) {
         Some(largest) => format!(
-            "B takes {} {} than A, and is {:.3} times as fast. The largest part is {}, with {}.",
+            "B takes {} {} than A{}. The largest part is {}, with {}.",
             show_seconds(own.difference_s.abs()),
             if own.difference_s < 0.0 { "less" } else { "more" },
-            own.speedup,
+            if own.a.time_s * own.b.time_s > 0.0 {
+                format!(", and is {:.3} times as fast", own.speedup)
+            } else {
+                String::new()
+            },
             name(largest),
             signed(largest.difference_s)
         ),

@@ -70,7 +70,7 @@ pub fn schedule(own: &TaskSchedule) -> String {
     let origins = [
         ("features", "are estimated from their code"),
         ("table", "come from a table"),
-        ("profile", "were measured on a device"),
+        ("profile", "come from a profile"),
     ];
     for (source, words) in origins {
         let count = own.tasks.iter().filter(|own| own.time_source == source).count();

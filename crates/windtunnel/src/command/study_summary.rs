@@ -147,6 +147,10 @@ pub fn search(search: &Search) -> String {
             .collect::<Vec<_>>()
             .join(" \\\n  ")
     );
+    let generation = search.rows[0].number(GENERATION).filter(|&own| own > 0.0);
+    out.extend(
+        generation.map(|own| format!("Its machine is that of generation {own}, which these flags do not make.\n")),
+    );
     let own = &search.stats;
     let [designs, large, bound, analytic, confirmed] =
         [own.designs, own.too_large, own.pruned_by_bound, own.pruned_by_analytic, own.confirmed]

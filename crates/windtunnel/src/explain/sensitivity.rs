@@ -1,6 +1,8 @@
 //! What each resource of a machine is worth to a workload, by running again with more of it.
 
 use windtunnel_base::keys::Resolved;
+use windtunnel_graph::OpKind;
+use windtunnel_models::HOST_SOURCE;
 
 use crate::subject::Subject;
 use crate::{Error, Machine, Options, Workload, parallel};
@@ -10,6 +12,19 @@ pub(super) struct Speedups {
     pub doubled: Vec<(String, f64)>,
     pub halved: Vec<(String, f64)>,
     pub mended: Option<f64>,
+}
+
+/// A model whose host takes half as long for each launch, if it takes any time.
+fn with_a_quicker_host(workload: &Workload) -> Option<Workload> {
+    let graph = &workload.facts.as_ref().map(|_| workload)?.graph;
+    let delays = Vec::from_iter(graph.ops.ids().filter(|&op| graph.origin(op).0 == Some(HOST_SOURCE)));
+    let mut own = (!delays.is_empty()).then(|| workload.clone())?;
+    for op in delays {
+        if let OpKind::Delay(time) = &mut own.graph.ops[op].kind {
+            time.0 /= 2;
+        }
+    }
+    Some(own)
 }
 
 /// Only the first `levels` fabrics are in use.
@@ -43,17 +58,21 @@ pub(super) fn measure(
         halved.push(key("latencies"));
     }
     let settings = doubled.iter().map(|key| format!("{key}*=2")).chain(halved.iter().map(|key| format!("{key}*=0.5")));
-    let mut machines = settings.map(|setting| machine.with(&[setting])).collect::<Result<Vec<_>, _>>()?;
+    let mut changes =
+        settings.map(|setting| Ok((workload, machine.with(&[setting])?))).collect::<Result<Vec<_>, Error>>()?;
+    let quicker = with_a_quicker_host(workload);
+    halved.extend(quicker.as_ref().map(|_| "software.host_cost".into()));
+    changes.extend(quicker.iter().map(|own| (own, machine.clone())));
     if !machine.description.faults.is_empty() {
         let mut sound = machine.clone();
         sound.description.faults.clear();
-        machines.push(sound);
+        changes.push((workload, sound));
     }
-    let speedup = |machine: &Machine, options: &Options| {
+    let speedup = |(workload, machine): &(&Workload, Machine), options: &Options| {
         let changed_s = Subject::of(workload, machine, options)?.simulate(None, machine, options)?.time.seconds();
         Ok(if changed_s > 0.0 { time_s / changed_s } else { 1.0 })
     };
-    let mut speedups = parallel::map(&machines, None, &options.for_a_rerun(), speedup)?.into_iter();
+    let mut speedups = parallel::map(&changes, None, &options.for_a_rerun(), speedup)?.into_iter();
     let [doubled, halved] = [doubled, halved].map(|keys| keys.into_iter().zip(&mut speedups).collect());
     Ok(Speedups { doubled, halved, mended: speedups.next() })
 }

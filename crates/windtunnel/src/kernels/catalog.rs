@@ -57,6 +57,8 @@ pub struct Catalog<'a> {
     /// By spec and variables.
     launches: IndexMap<String, Arc<Launched>>,
     drafted: Vec<String>,
+    /// Variables that a graph gives to a spec that has no use for them, each with that spec.
+    unused: BTreeSet<(String, String)>,
 }
 
 pub fn is_source(name: &str) -> bool {
@@ -95,6 +97,7 @@ impl<'a> Catalog<'a> {
             kernels: HashMap::new(),
             launches: IndexMap::new(),
             drafted: Vec::new(),
+            unused: BTreeSet::new(),
         }
     }
 
@@ -164,6 +167,8 @@ impl<'a> Catalog<'a> {
             .filter(|own| used.contains(own.0.as_str()) || own.0 == "localWorkSize")
             .map(|own| (own.0.clone(), *own.1))
             .collect();
+        self.unused
+            .extend(stated.keys().filter(|own| !variables.contains_key(*own)).map(|own| (own.clone(), name.into())));
         let key = format!("{name} {variables:?}");
         if let Some(place) = self.launches.get_index_of(&key) {
             return Ok(place);
@@ -216,10 +221,21 @@ impl<'a> Catalog<'a> {
                 Some((*file).clone()),
             )
         });
+        let doubts = BTreeSet::from_iter(all().flat_map(|own| {
+            own.spec.doubts(&own.kernel, &own.launch).into_iter().map(|doubt| (&own.spec.file, doubt))
+        }));
+        let doubts = doubts
+            .first()
+            .map(|(file, doubt)| summed("suspect-spec", doubts.len(), doubt.clone(), Some((*file).clone())));
+        let stray = self.unused.first().map(|(name, spec)| {
+            summed("ignored-setting", self.unused.len(), format!("`{spec}` has no variable `{name}`."), None)
+        });
         let unused = self.options.variables.keys().filter(|name| all().all(|own| !own.variables.contains_key(*name)));
         drafted
             .into_iter()
             .chain(unset)
+            .chain(doubts)
+            .chain(stray)
             .chain(unused.map(|name| Warning::new("ignored-setting", format!("No kernel uses the variable `{name}`."))))
             .collect()
     }
@@ -227,6 +243,6 @@ impl<'a> Catalog<'a> {
 
 pub fn guessed_loops<'a>(launches: impl Iterator<Item = &'a Launched>) -> Option<Warning> {
     let places = BTreeSet::from_iter(launches.flat_map(|own| &own.work.guessed_loops));
-    let message = format!("The length of this loop rests on data, and is taken as {GUESSED_TRIPS}.");
+    let message = format!("The length of this loop cannot be told from the launch, and is taken as {GUESSED_TRIPS}.");
     places.first().map(|&first| summed("unknown-trip-count", places.len(), message, Some(first.clone())))
 }

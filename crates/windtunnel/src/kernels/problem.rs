@@ -112,7 +112,7 @@ impl Posed {
                 format!("needs {}, which is more than {device} has", show_si(part.memory as f64, "B"))
             }),
             about("extrapolated", &|_, _, cost| cost.is_extrapolated, &|_, device| {
-                format!("is unlike all that the table has of it on {device}")
+                format!("differs in its size or its variables from all that the table has of it on {device}")
             }),
             about(
                 "unmeasured-op",

@@ -137,6 +137,20 @@ impl Study {
             Some(text) => Workload::parse(&self.name(), text, &options)?,
             None => Workload::load(&self.flags.workload.workload, &options)?,
         };
+        let data = workload.facts.as_ref().and_then(|own| own.config.get("parallel.data")).map(|own| own.inline());
+        let stated = setup
+            .settings
+            .iter()
+            .rev()
+            .filter_map(|own| own.split_once('='))
+            .find(|own| same_word(own.0.trim(), "parallel.data"));
+        if let Some((data, (_, stated))) =
+            data.zip(stated).filter(|(data, own)| parse_count(own.1.trim_matches('"')).ok() != data.parse().ok())
+        {
+            return Err(Error::input(Diagnostic::new(format!(
+                "the number of devices makes parallel.data {data}, not {stated}"
+            ))));
+        }
         bindings::amend_warnings(&mut workload, &self.amendments.0, &self.amendments.1);
         Ok(workload)
     }

@@ -24,6 +24,8 @@ pub struct Plan {
     pub keys: Vec<String>,
     pub is_projection: bool,
     pub is_sampled: bool,
+    /// Points that were left out, since they were there already.
+    pub repeats: usize,
     pub factors: Vec<(String, f64)>,
 }
 
@@ -146,9 +148,16 @@ impl Plan {
             .filter(|default| generations.is_some() && !own.factors.iter().any(|own| same_word(&own.0, default.0)));
         let factors = unstated.map(|(key, factor)| (key.to_owned(), factor)).chain(own.factors.clone()).collect();
         let keys: IndexSet<&String> = points.iter().flatten().map(|own| &own.0).collect();
-        let (keys, points) =
-            (keys.into_iter().cloned().collect(), IndexSet::<Point>::from_iter(points).into_iter().collect());
-        Ok(Self { points, keys, is_projection: generations.is_some(), is_sampled: samples.is_some(), factors })
+        let (keys, count) = (keys.into_iter().cloned().collect(), points.len());
+        let points = Vec::from_iter(IndexSet::<Point>::from_iter(points));
+        Ok(Self {
+            repeats: count - points.len(),
+            points,
+            keys,
+            is_projection: generations.is_some(),
+            is_sampled: samples.is_some(),
+            factors,
+        })
     }
 
     /// The settings that make a later generation of a machine. A key of its own goes before the group that it is in.

@@ -159,7 +159,7 @@ impl Journal {
 
 /// The rows of several shards of one sweep, in order and each once.
 pub fn merge(paths: &[PathBuf], output: Option<&Path>) -> Result<Sweep, Error> {
-    let mut rows = std::collections::BTreeMap::<u64, Row>::new();
+    let (mut rows, mut places) = (std::collections::BTreeMap::<u64, Row>::new(), std::collections::HashMap::new());
     let sweep_of = |row: &Row| {
         (row.text("id").split('-').next().map(String::from), row.text("points"), Vec::from_iter(row.keys().cloned()))
     };
@@ -167,7 +167,8 @@ pub fn merge(paths: &[PathBuf], output: Option<&Path>) -> Result<Sweep, Error> {
         for row in read(path)? {
             let point = row.number("point").unwrap_or_default() as u64;
             let is_foreign = rows.values().next().is_some_and(|first| sweep_of(first) != sweep_of(&row));
-            if is_foreign || rows.get(&point).is_some_and(|known| known.text("id") != row.text("id")) {
+            let has_moved = *places.entry(row.text("id")).or_insert(point) != point;
+            if is_foreign || has_moved || rows.get(&point).is_some_and(|known| known.text("id") != row.text("id")) {
                 return Err(Error::input(
                     Diagnostic::new("it holds rows of another sweep than the others")
                         .in_file(&path.display().to_string()),

@@ -1,15 +1,18 @@
 //! Runs every point that has no row yet.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use serde::Serialize;
 use windtunnel_analysis::space::Point;
+use windtunnel_base::files::read_text;
+use windtunnel_base::keys::tree::same_word;
 use windtunnel_base::{Diagnostic, mix};
 
 use super::row::{Row, RowExt, labelled};
 use super::store::{self, BOOKKEEPING, Journal, VERSION};
-use super::{Executor, Study, Task};
-use crate::flags::SweepFlags;
+use super::{Executor, MAX_MODEL_BYTES, Study, Task};
+use crate::flags::{SweepFlags, load_machine};
 use crate::{Error, Options, Warning};
 
 /// If none of this many points can even be set up, the sweep is refused.
@@ -58,8 +61,25 @@ fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
     texts.into_iter().fold(0, |state, text| text.bytes().map(u64::from).fold(mix(state, text.len() as u64), mix))
 }
 
-fn hash_of_point(point: &Point) -> u64 {
-    point.iter().map(|(key, value)| hash([key.as_str(), value])).fold(0, u64::wrapping_add)
+/// What stands behind a value that names a machine or a file.
+fn content_of(key: &str, value: &str) -> Option<u64> {
+    let text = match same_word(key, "machine") {
+        true => load_machine(value, &[]).ok()?.description.stated,
+        false => {
+            Some(Path::new(value)).filter(|own| own.is_file()).and_then(|own| read_text(own, MAX_MODEL_BYTES).ok())?
+        }
+    };
+    Some(hash([text.as_str()]))
+}
+
+fn hashes_of(points: &[Point]) -> Vec<u64> {
+    let mut known = HashMap::new();
+    let mut of_pair = |pair @ (key, value): &(String, String)| {
+        *known
+            .entry(pair.clone())
+            .or_insert_with(|| content_of(key, value).into_iter().fold(hash([key.as_str(), value]), mix))
+    };
+    points.iter().map(|point| point.iter().map(&mut of_pair).fold(0, u64::wrapping_add)).collect()
 }
 
 impl Study {
@@ -119,14 +139,14 @@ impl Study {
             ));
         }
         self.check_some_point(options, true)?;
-        let shared = self.fingerprint(options);
-        let id = |point: &Point| format!("{:08x}-{:016x}", shared >> 32, hash_of_point(point));
+        let (shared, hashes) = (self.fingerprint(options), hashes_of(points));
+        let id = |index: usize| format!("{:08x}-{:016x}", shared >> 32, hashes[index]);
         let complete = |index: usize, figures: &Row| {
             let mut row = labelled(keys, &points[index], figures);
             row.extend(BOOKKEEPING.map(String::from).into_iter().zip([
                 index.into(),
                 points.len().into(),
-                id(&points[index]).into(),
+                id(index).into(),
                 VERSION.into(),
             ]));
             row
@@ -135,7 +155,7 @@ impl Study {
         let known = |rows: &[Option<Row>]| Vec::from_iter(rows.iter().flatten().cloned());
         let mut journal = output.map(Journal::open).transpose()?;
         if let Some(path) = output {
-            let places: HashMap<String, usize> = points.iter().map(id).zip(0..).collect();
+            let places: HashMap<String, usize> = (0..points.len()).map(id).zip(0..).collect();
             for row in store::read(path)? {
                 let foreign = || {
                     let error = Diagnostic::new(
@@ -160,6 +180,14 @@ impl Study {
         })?;
         let rows = known(&rows);
         journal.map(|own| own.rewrite(&columns, &rows)).transpose()?;
-        Ok(Sweep::of(keys.clone(), reused, rows, self.plan.is_sampled))
+        let mut sweep = Sweep::of(keys.clone(), reused, rows, self.plan.is_sampled);
+        let repeats = format!(
+            "{} of the samples repeat others. A range between whole numbers gives only those; write 1.0..4.0 for all.",
+            self.plan.repeats
+        );
+        sweep
+            .warnings
+            .extend((self.plan.is_sampled && self.plan.repeats > 0).then(|| Warning::new("ignored-setting", repeats)));
+        Ok(sweep)
     }
 }

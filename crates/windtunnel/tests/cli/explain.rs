@@ -84,6 +84,27 @@ fn filling_a_pipeline_is_a_bubble() {
 }
 
 #[test]
+fn one_message_makes_no_pipeline() {
+    let graph = "windtunnel-graph devices=2\nprogram a ranks=0 {\ncompute time=5ms\nsend to=1 bytes=0\n}\nprogram b ranks=1 {\nrecv from=0 bytes=0\ncompute time=4ms\n}";
+    assert_causes(&explain(graph, ""), &[("measured", 9e3), ("latency", 2.0)]);
+}
+
+#[test]
+fn a_models_host_is_among_the_resources() {
+    let (desk, line) = (Desk::new(), "run model --machine dgx-h100 --set software.host_cost=");
+    desk.write(
+        "model",
+        "[model]\nlayers = 2\nhidden = 256\nheads = 4\nvocab = 1000\n[train]\nsequence_length = 128\nglobal_batch = 2",
+    );
+    let result = desk.json(&format!("{line}100us --explain"));
+    assert_near(
+        number(&result["speedup_if_halved"]["software.host_cost"]),
+        number(&result["time_s"]) / desk.seconds(&format!("{line}50us")),
+        1e-9,
+    );
+}
+
+#[test]
 fn a_slow_device_is_a_straggler_that_is_worth_mending() {
     let result = explain(STEP, "--set fault.hot.device=1 --set fault.hot.speed=0.25");
     assert_causes(

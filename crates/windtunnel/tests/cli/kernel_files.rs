@@ -50,6 +50,8 @@ fn mistakes_are_refused_at_their_line_and_unequal_buffers_warned_of() {
     desk.write("dag", whole.replacen("1000", "500", 1));
     let warning = desk.json("schedule dag")["warnings"][0].clone();
     assert_eq!((&warning["code"], &warning["location"]), (&"unequal-buffers".into(), &"dag:5".into()));
+    desk.write("dag", whole.replace("dataset", "datset"));
+    assert!(desk.text("schedule dag").contains("no variable `datset`"));
     desk.write("dag", whole);
     let machine = windtunnel::Machine::load("xeon-tonga", &[]).unwrap();
     desk.write("ideal.toml", machine.to_toml());

@@ -48,6 +48,20 @@ fn the_printed_flags_run_the_winner() {
 }
 
 #[test]
+fn keys_that_need_a_pipeline_are_kept() {
+    for setting in ["virtual_stages=2", "schedule=interleaved"] {
+        let result =
+            with_model().json(&format!("search model --machine dgx-h100 --devices 4 --set parallel.{setting}"));
+        let stages = column(&result, "parallel.virtual_stages");
+        assert!(
+            result["stats"]["failed"] == 0
+                && stages.iter().all(|own| own == 2 || setting.ends_with('d') && number(own) > 2.0),
+            "{stages:?}"
+        );
+    }
+}
+
+#[test]
 fn the_front_is_that_of_all_designs() {
     let desk = with_model();
     let line = "search model --machine dgx-h100 --set parallel.context=1 --set parallel.pipeline=1 --vary devices=2..16 \

@@ -118,6 +118,27 @@ fn rows_of_other_inputs_are_never_reused_or_lost() {
 }
 
 #[test]
+fn a_varied_file_that_changes_and_shards_in_another_order_are_noticed() {
+    let (desk, line) = (with_graph(), format!("{SWEEP} --vary machine=ideal.toml,other --output rows.csv"));
+    desk.write("other", IDEAL);
+    desk.text(&line);
+    desk.write("other", IDEAL.replace("1 GB/s", "2 GB/s"));
+    desk.fails(&line, 2, &["another sweep"]);
+    for (shard, seeds) in [(0, "1,2"), (1, "2,1")] {
+        desk.text(&format!("{SWEEP} --vary seed={seeds} --shard {shard}/2 --output {shard}.csv"));
+    }
+    desk.fails("merge 0.csv 1.csv", 2, &["another sweep"]);
+}
+
+#[test]
+fn no_row_has_a_value_that_did_not_run() {
+    let result = Desk::new()
+        .json("sweep examples/models/llama3-70b.toml --machine dgx-h100 --devices 1024 --vary parallel.data=16,32");
+    assert!(result["failed"] == 1 && result["rows"][0]["error"].to_string().contains("parallel.data 32, not 16"));
+    assert!(codes(&with_graph().json(&format!("{SWEEP} --vary seed=0..1 --samples 6"))).contains(&"ignored-setting"));
+}
+
+#[test]
 fn shards_merge_into_the_whole() {
     let desk = with_graph();
     for (shard, name) in [("0/3", "a.csv"), ("1/3", "b.jsonl"), ("2/3", "c.csv"), ("0/1", "whole.csv")] {
