@@ -128,7 +128,9 @@ fn every_preset_runs_and_prints_as_a_file_that_gives_the_same_answer() {
     for preset in desk.json("machines")["presets"].as_array().unwrap() {
         let name = preset["name"].as_str().unwrap();
         desk.write("printed.toml", desk.text(&format!("machines {name}")));
-        let seconds = |machine| desk.seconds(&format!("run examples/step.hlo --devices 600 --machine {machine}"));
+        let has_processors = desk.read("printed.toml").contains("[[processor]]");
+        let workload = if has_processors { "kernels/layer.dag" } else { "step.hlo --devices 600" };
+        let seconds = |machine| desk.seconds(&format!("run examples/{workload} --machine {machine}"));
         assert_eq!(seconds(name), seconds("printed.toml"), "{name}");
     }
 }
