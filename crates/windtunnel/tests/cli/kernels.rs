@@ -175,11 +175,14 @@ fn every_built_in_kernel_runs_on_a_real_device() {
 fn a_kernel_that_crashes_or_never_ends_is_reported() {
     let desk = Desk::new();
     for (body, flags, words) in [
-        ("a[1l << 44] = 1;", "", "crashed"),
+        // An index that comes from data, since a buffer is sized to fit those that the source shows.
+        ("a[(long)(a[0] | 1) << 44] = 1;", "", "crashed"),
         ("while (a[0] < 5) a[1]++;", "--timeout 3s", "--timeout of 3 s"),
         ("*a = 1;", "--device abacus", "no OpenCL device is"),
     ] {
         desk.write("k.cl", format!("kernel void k(global volatile int *a) {{ {body} }}"));
         desk.fails(&format!("kernel profile k.cl {flags}"), 1, &[words]);
     }
+    desk.write("k.cl", "kernel void k(global int *a) { a[1l << 44] = 1; }");
+    desk.fails("kernel profile k.cl", 2, &["over 16 GiB"]);
 }
