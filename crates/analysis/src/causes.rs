@@ -42,9 +42,20 @@ impl Cause {
     };
 
     pub fn name(self) -> &'static str {
-        let names =
-            "matrix vector memory launch measured interference delay latency bandwidth contention bubble straggler";
-        names.split(' ').nth(self as usize).unwrap_or_default()
+        match self {
+            Self::Matrix => "matrix",
+            Self::Vector => "vector",
+            Self::Memory => "memory",
+            Self::Launch => "launch",
+            Self::Measured => "measured",
+            Self::Interference => "interference",
+            Self::Delay => "delay",
+            Self::Latency => "latency",
+            Self::Bandwidth => "bandwidth",
+            Self::Contention => "contention",
+            Self::Bubble => "bubble",
+            Self::Straggler => "straggler",
+        }
     }
 }
 
