@@ -157,6 +157,13 @@ pub fn parse_flop_rate(text: &str) -> Result<f64> {
     Ok(quantity.times(factor as f64))
 }
 
+/// Reads `1.4 GHz` or `1410 MHz`.
+pub fn parse_frequency(text: &str) -> Result<f64> {
+    let quantity = Quantity::parse(text)?;
+    let factor = before(&quantity.unit, &["hz"]).and_then(prefix_factor);
+    factor.map(|own| quantity.times(own as f64)).ok_or_else(|| quantity.wrong_unit("frequency", "GHz"))
+}
+
 /// Reads `700 W` or `1.2 kW`.
 pub fn parse_power(text: &str) -> Result<f64> {
     let quantity = Quantity::parse(text)?;

@@ -2,33 +2,50 @@
 
 use std::io::{Read, Write};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use windtunnel_base::{Diagnostic, Result, image};
 
 use crate::Stored;
 
 const MAGIC: &str = "windtunnel-checkpoint ";
+/// That of `kernel run`, whose stored form its buffers and its cache follow.
+pub const KERNELS: &str = "windtunnel-kernel-checkpoint ";
 const VERSION: u64 = 1;
 /// After decompression.
-const MAX_BYTES: u64 = 4 << 30;
+pub const MAX_BYTES: u64 = 4 << 30;
 
 pub fn encode(stored: &Stored, image: &[u8]) -> Result<Vec<u8>> {
+    encode_as(MAGIC, stored, &[&image::REVISION.to_le_bytes(), image])
+}
+
+pub fn encode_as(magic: &str, stored: &impl Serialize, tail: &[&[u8]]) -> Result<Vec<u8>> {
     let mut plain = Vec::new();
     ciborium::into_writer(stored, &mut plain).expect("memory takes any write");
-    if (plain.len() + image.len()) as u64 + 4 > MAX_BYTES {
+    if tail.iter().fold(plain.len(), |sum, own| sum + own.len()) as u64 > MAX_BYTES {
         return Err(Diagnostic::new(format!("a checkpoint holds at most {MAX_BYTES} bytes")));
     }
     let mut out =
-        flate2::write::GzEncoder::new(format!("{MAGIC}{VERSION}\n").into_bytes(), flate2::Compression::fast());
-    let written =
-        [&plain[..], &image::REVISION.to_le_bytes(), image].into_iter().try_for_each(|part| out.write_all(part));
+        flate2::write::GzEncoder::new(format!("{magic}{VERSION}\n").into_bytes(), flate2::Compression::fast());
+    let written = [&plain[..]].iter().chain(tail).try_for_each(|part| out.write_all(part));
     Ok(written.and_then(|()| out.finish()).expect("memory takes any write"))
 }
 
 /// The image is `None` if another revision of the engine made it.
 pub fn decode(content: &[u8]) -> Result<(Stored, Option<Vec<u8>>)> {
+    if content.starts_with(KERNELS.as_bytes()) {
+        return Err(Diagnostic::new("it is a checkpoint of kernels")
+            .with_help("`windtunnel kernel run` and `wt.run_kernel` take it"));
+    }
+    decode_as(MAGIC, content)
+        .map(|(stored, tail)| (stored, tail.strip_prefix(&image::REVISION.to_le_bytes()).map(Vec::from)))
+}
+
+/// With what follows the stored form.
+pub fn decode_as<T: DeserializeOwned>(magic: &str, content: &[u8]) -> Result<(T, Vec<u8>)> {
     let damaged =
         |why: &dyn std::fmt::Display| Diagnostic::new(format!("this checkpoint is damaged or cut short ({why})"));
-    let Some(rest) = content.strip_prefix(MAGIC.as_bytes()) else {
+    let Some(rest) = content.strip_prefix(magic.as_bytes()) else {
         return Err(Diagnostic::new("it is no checkpoint").with_help("`windtunnel run --checkpoint FILE` writes one"));
     };
     let (version, packed) = rest.split_at(rest.iter().take(20).take_while(|byte| byte.is_ascii_digit()).count());
@@ -49,5 +66,6 @@ pub fn decode(content: &[u8]) -> Result<(Stored, Option<Vec<u8>>)> {
     }
     let mut rest = &plain[..];
     let stored = ciborium::from_reader(&mut rest).map_err(|error| damaged(&error))?;
-    Ok((stored, rest.strip_prefix(&image::REVISION.to_le_bytes()).map(Vec::from)))
+    plain.drain(..plain.len() - rest.len());
+    Ok((stored, plain))
 }

@@ -6,7 +6,7 @@
 
 mod file;
 
-pub use file::{decode, encode};
+pub use file::{KERNELS, MAX_BYTES, decode, decode_as, encode, encode_as};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -25,6 +25,9 @@ pub struct Workload {
     pub graph: String,
     /// The operations that got such a time.
     pub priced: Vec<u32>,
+    /// Whether all of those came from the cycle-level GPU, so that a fork can work them out again.
+    #[serde(default)]
+    pub is_cycle_priced: bool,
     /// The file of a model workload.
     pub model: Option<String>,
 }

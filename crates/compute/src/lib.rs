@@ -81,6 +81,11 @@ impl Prices {
     }
 }
 
+/// The clock at which a graph's kernels run, as a share of the burst clock.
+pub fn clock_share(graph: &Graph, device: &Device) -> f64 {
+    ChipModel::new(device).map_or(1.0, |chip| chip.after(matrix_seconds(graph, device)).clock())
+}
+
 /// For how long the busiest device multiplies matrices, which is what draws its power.
 fn matrix_seconds(graph: &Graph, device: &Device) -> f64 {
     let of_program = |program| {

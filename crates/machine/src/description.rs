@@ -5,7 +5,7 @@ use windtunnel_base::Picos;
 use windtunnel_graph::NumberType;
 
 use crate::topology::Blueprint;
-use crate::{Bill, Fault, Processor, Resolved};
+use crate::{Bill, CycleKeys, Fault, Processor, Resolved};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -43,6 +43,8 @@ pub struct Device {
     pub launch_overhead: Picos,
     /// Absent if the file does not give `cores`.
     pub chip: Option<Chip>,
+    /// Absent if the file has no such table.
+    pub cycle: Option<CycleKeys>,
     /// With its share of the host.
     pub cost: Option<Bill>,
 }

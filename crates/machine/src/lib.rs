@@ -5,6 +5,7 @@
 
 mod cluster;
 mod cost;
+mod cycle;
 mod description;
 mod drawing;
 mod fabric;
@@ -18,6 +19,7 @@ mod wires;
 
 pub use cluster::{Cluster, Link, Route};
 pub use cost::Bill;
+pub use cycle::CycleKeys;
 pub use description::{
     Chip, CongestionControl, Device, Fabric, FlowControl, Library, Machine, PacketKeys, Protocol, ProtocolCosts,
     Routing, Selection,

@@ -13,6 +13,11 @@ pub struct Access {
     pub writes: bool,
 }
 
+/// Which argument of an asynchronous copy is read.
+pub fn source_of_copy(name: &str) -> usize {
+    1 + usize::from(name.ends_with("2D2D"))
+}
+
 /// For each argument. A pointer that is put into memory is taken to be both read and written.
 pub fn accesses(kernel: &Kernel) -> Vec<Access> {
     let is_buffer =
@@ -44,7 +49,7 @@ pub fn accesses(kernel: &Kernel) -> Vec<Access> {
                 ),
                 Op::Atomic(_) => (place == 0, place == 0),
                 Op::Math(_) => (false, kernel.values[input].ty.target().is_some()),
-                Op::Builtin(name) if name.starts_with("async") => (place == 1, place == 0),
+                Op::Builtin(name) if name.starts_with("async") => (place == source_of_copy(name), place == 0),
                 Op::Builtin(name) => (name.starts_with("read_image"), name.starts_with("write_image")),
                 _ => continue,
             };

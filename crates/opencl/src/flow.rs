@@ -124,3 +124,15 @@ pub fn loops(kernel: &Kernel) -> Option<Vec<Loop>> {
     }
     Some(found)
 }
+
+/// The blocks with each loop in one piece, and every other edge still going forward.
+pub fn order_by_loops(kernel: &Kernel) -> Vec<BlockId> {
+    let mut headers = IdVec::<BlockId, Vec<BlockId>>::filled(Vec::new(), kernel.blocks.len());
+    for own in loops(kernel).unwrap_or_default() {
+        own.blocks.iter().for_each(|&block| headers[block].push(own.blocks[0]));
+    }
+    kernel.blocks.ids().for_each(|block| headers[block].push(block));
+    let mut order = Vec::from_iter(kernel.blocks.ids());
+    order.sort_by_key(|&block| &headers[block]);
+    order
+}

@@ -19,7 +19,7 @@ id_type! {
     pub BlockId
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,
     Subtract,
@@ -33,7 +33,7 @@ pub enum Binary {
     ShiftRight,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {
     Equal,
     Unequal,
@@ -43,7 +43,7 @@ pub enum Relation {
     AtLeast,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Query {
     GlobalId,
     LocalId,
@@ -123,6 +123,8 @@ pub struct Argument {
 /// An array, a struct, or a variable that is not private or has its address taken.
 #[derive(Clone, Debug)]
 pub struct Storage {
+    /// Empty for a value that has none.
+    pub name: String,
     pub ty: Type,
     pub space: Space,
     /// Of constant memory: scalars that are not zero, each with its offset, as [`Op::Constant`] holds them.
@@ -139,6 +141,10 @@ pub struct Kernel {
     pub arguments: Vec<Argument>,
     /// From `reqd_work_group_size`.
     pub group_size: Option<[u64; 3]>,
+    /// From `__cluster_dims__`.
+    pub cluster_size: Option<u64>,
+    /// Or HIP. Its pointers are then typed as global wherever they point.
+    pub is_cuda: bool,
     pub storage: Vec<Storage>,
     pub values: IdVec<ValueId, Instruction>,
     pub blocks: IdVec<BlockId, Block>,
@@ -154,6 +160,10 @@ impl Kernel {
 
     pub fn constant(&self, value: ValueId) -> Option<u64> {
         if let Op::Constant(bits) = self.values[value].op { Some(bits) } else { None }
+    }
+
+    pub fn calls(&self, builtin: &str) -> bool {
+        self.instructions().any(|own| matches!(&own.2.op, Op::Builtin(name) if **name == *builtin))
     }
 
     /// `file:line`

@@ -1,4 +1,4 @@
-//! OpenCL C to a control-flow graph in SSA form, what can be told from that graph, and the specs that launch kernels.
+//! OpenCL C, or the C of CUDA and HIP, to a control-flow graph in SSA form, what can be told from that graph, and the specs that launch kernels.
 //!
 //! This crate never knows machines, or how anything is scheduled.
 
@@ -22,9 +22,12 @@ pub mod types;
 pub use access::{Access, accesses};
 pub use compile::Program;
 pub use draft::draft;
-pub use estimate::{GUESSED_TRIPS, Work, estimate};
+pub use estimate::{GUESSED_TRIPS, Work, estimate, operations_of_blocks};
 pub use features::Features;
+pub use flow::order_by_loops;
 
+/// To put before a source that calls Windtunnel's own built-in functions, for a real device.
+pub const PORTABLE_BUILTINS: &str = include_str!("portable.h");
 pub const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Of expressions, statements, types, calls, macro arguments and includes.
 const MAX_NESTING: usize = 100;

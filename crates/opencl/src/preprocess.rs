@@ -14,6 +14,7 @@ use crate::{MAX_NESTING, MAX_SOURCE_BYTES, compile};
 const MAX_TOKENS: usize = 1 << 21;
 const MAX_TOKEN_BYTES: usize = 1 << 16;
 const PREDEFINED: &str = include_str!("predefined.h");
+const CUDA: &str = include_str!("cuda.h");
 
 struct Macro {
     parameters: Option<Vec<Rc<str>>>,
@@ -34,7 +35,8 @@ enum Pending {
 }
 
 #[derive(Default)]
-struct Preprocessor {
+struct Preprocessor<'a> {
+    known: &'a [(String, String)],
     files: Files,
     macros: FxHashMap<Rc<str>, Rc<Macro>>,
     expanding: FxHashSet<Rc<str>>,
@@ -43,19 +45,32 @@ struct Preprocessor {
     out: Vec<Token>,
 }
 
+fn is_cuda(text: &str) -> bool {
+    text.contains("__global__") && token::split(text, 0).is_ok_and(|all| all.iter().any(|own| own.is("__global__")))
+}
+
 /// `macros` are as from `-D`. The tokens end in one of the kind `End`.
-pub fn preprocess(name: &str, text: &str, macros: &[(String, String)]) -> Result<(Vec<Token>, Files)> {
-    let mut own = Preprocessor::default();
+pub fn preprocess(
+    name: &str,
+    text: &str,
+    macros: &[(String, String)],
+    known: &[(String, String)],
+) -> Result<(Vec<Token>, Files)> {
+    let mut own = Preprocessor { known, ..Preprocessor::default() };
     let given: String = macros.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
     own.file("predefined macros", PREDEFINED, 0)?;
+    own.files.is_cuda = is_cuda(text);
+    if own.files.is_cuda {
+        own.file("the words of CUDA", CUDA, 0)?;
+    }
     own.file("the given macros", &given, 0)?;
-    let end = Place { file: own.files.0.len() as u32, offset: text.trim_end().len() as u32, line: 0 };
+    let end = Place { file: own.files.all.len() as u32, offset: text.trim_end().len() as u32, line: 0 };
     own.file(name, text, 0)?;
     own.out.push(Token::new(Kind::End, "", end));
     Ok((own.out, own.files))
 }
 
-impl Preprocessor {
+impl Preprocessor<'_> {
     fn spend(&mut self, tokens: usize, depth: usize, place: Place) -> Result<()> {
         self.spent += tokens;
         match () {
@@ -114,13 +129,18 @@ impl Preprocessor {
         let name = spelt(&if is_plain { words.into() } else { self.expand(words.into(), 0)? });
         let path = Path::new(from).with_file_name("").join(name.trim_matches(['"', '<', '>']));
         let name = path.display().to_string();
-        if !path.is_file() {
+        let known = self.known.iter().find(|own| own.0 == name).map(|own| own.1.clone());
+        let is_absent = known.is_none() && !path.is_file();
+        // The host's and the toolkit's headers.
+        if self.files.is_cuda && (is_plain || name.contains("_runtime")) && is_absent {
+            return Ok(());
+        } else if is_absent {
             return Err(self.files.error(place, format!("there is no file {name} to include")));
         } else if self.read_once.contains(&name) {
             return Ok(());
         }
         self.spend(1, depth + 1, place)?;
-        self.file(&name, &read_text(&path, MAX_SOURCE_BYTES)?, depth + 1)
+        self.file(&name, &known.map_or_else(|| read_text(&path, MAX_SOURCE_BYTES), Ok)?, depth + 1)
     }
 
     fn define(&mut self, place: Place, words: &[Token]) -> Result<()> {

@@ -44,6 +44,8 @@ pub struct Spec {
     dimensions: Option<u64>,
     global: String,
     local: Option<String>,
+    cluster: Option<String>,
+    registers: Option<u64>,
     scalars: Vec<(usize, String)>,
     locals: Vec<BufferSpec>,
     macros: Vec<(String, String)>,
@@ -66,6 +68,10 @@ pub struct Launch {
     /// Assumed, unless `has_local`.
     pub local: [u64; 3],
     pub has_local: bool,
+    /// Consecutive work-groups that start together.
+    pub cluster: u64,
+    /// Of one work-item, in 32-bit words, if the spec states them.
+    pub registers: Option<u64>,
     pub buffers: Vec<Buffer>,
     pub local_arrays: Vec<Buffer>,
     /// By position, with a number for each lane.
@@ -77,6 +83,11 @@ pub struct Launch {
 impl Launch {
     pub fn work_items(&self) -> u64 {
         self.global.iter().product()
+    }
+
+    /// Along each axis.
+    pub fn groups(&self) -> [u64; 3] {
+        [0, 1, 2].map(|axis| self.global[axis].div_ceil(self.local[axis]))
     }
 
     pub fn bytes(&self, is_wanted: fn(Access) -> bool) -> u64 {
@@ -220,6 +231,8 @@ impl Spec {
             dimensions: own.count("workDimension")?,
             global: own.required("globalWorkSize")?,
             local: own.text("localWorkSize"),
+            cluster: own.text("clusterSize"),
+            registers: own.count("registers")?,
             scalars: own.list("varArguments", |item| {
                 Ok((item.position()?, (item.take("type"), item.take("name"), item.required("value")?).2))
             })?,
@@ -276,6 +289,7 @@ impl Spec {
             .chain(self.scalars.iter().map(|own| &own.1))
             .chain(self.macros.iter().map(|own| &own.1))
             .chain(&self.local)
+            .chain(&self.cluster)
             .chain([&self.global]);
         texts.flat_map(|own| formula::names(own)).collect()
     }
@@ -384,6 +398,10 @@ impl Spec {
                 .map(|own| padded(&own))
                 .or(kernel.group_size)
                 .unwrap_or(padded(&global).map(|size| size.min(DEFAULT_GROUP_SIDES[global.len() - 1]))),
+            cluster: self.cluster.as_ref().map_or(Ok(kernel.cluster_size.unwrap_or(1)), |text| {
+                sizes("clusterSize", text).map(|own| own.iter().product())
+            })?,
+            registers: self.registers,
             buffers: self.buffers.iter().map(|own| sized(own, false)).collect::<Result<_>>()?,
             local_arrays: self.locals.iter().map(|own| sized(own, true)).collect::<Result<_>>()?,
             scalars: self.scalars.iter().map(scalar).collect::<Result<_>>()?,

@@ -47,13 +47,17 @@ impl Token {
     }
 }
 
-/// The name and text of each file that was read.
 #[derive(Default)]
-pub struct Files(pub Vec<(String, String)>);
+pub struct Files {
+    /// The name and text of each that was read.
+    pub all: Vec<(String, String)>,
+    /// Or HIP.
+    pub is_cuda: bool,
+}
 
 impl Files {
     pub fn place(&self, place: Place, error: Diagnostic) -> Diagnostic {
-        let (name, text) = &self.0[place.file as usize];
+        let (name, text) = &self.all[place.file as usize];
         error.at_offset(name, text, place.offset as usize)
     }
 
@@ -62,8 +66,8 @@ impl Files {
     }
 
     pub fn add(&mut self, name: &str, text: &str) -> Result<Vec<Token>> {
-        self.0.push((name.into(), text.into()));
-        split(text, self.0.len() as u32 - 1).map_err(|place| self.error(place, "this comment never ends"))
+        self.all.push((name.into(), text.into()));
+        split(text, self.all.len() as u32 - 1).map_err(|place| self.error(place, "this comment never ends"))
     }
 }
 

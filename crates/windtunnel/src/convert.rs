@@ -93,7 +93,7 @@ pub fn convert(
     let plain =
         machine.map_or(Ok(std::borrow::Cow::Borrowed(&workload.graph)), |own| workload.graph_on(own, options))?;
     let is_own = matches!(format, Format::Windtunnel | Format::Graphviz);
-    let needs_machine = !is_own || options.settings.lowering == Lowering::Messages || options.models.is_outside();
+    let needs_machine = !is_own || options.settings.lowering == Lowering::Messages || options.models.gives_times();
     let machine = match machine {
         None if needs_machine => {
             let error = Diagnostic::new(format!(

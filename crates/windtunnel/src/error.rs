@@ -5,6 +5,7 @@ use std::path::Path;
 
 use windtunnel_base::{Diagnostic, printable};
 use windtunnel_engine::Failure;
+use windtunnel_interpreter::Fault;
 
 /// Why there is no result. It prints its place, its cause and, where there is one, a remedy.
 #[derive(Debug)]
@@ -48,6 +49,16 @@ impl Error {
 
     pub(crate) fn cancelled(message: String) -> Self {
         Self { kind: ErrorKind::Cancelled, message }
+    }
+
+    /// Of an executed kernel. `during` says in which launch.
+    pub(crate) fn of_fault(fault: Fault, during: Option<String>) -> Self {
+        let (kind, error) = match fault {
+            Fault::Wrong(error) => (ErrorKind::Input, error),
+            Fault::Stuck(error) => (ErrorKind::Stuck, error),
+            Fault::Cancelled => return Self::failure(Failure::Cancelled),
+        };
+        Self { kind, message: during.iter().fold(error, |error, during| error.about(during)).to_string() }
     }
 
     pub(crate) fn because(self, cause: &Self) -> Self {

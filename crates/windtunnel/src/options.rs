@@ -8,6 +8,7 @@ use windtunnel_base::files::read_text;
 use windtunnel_base::{Diagnostic, Picos, Result, did_you_mean};
 use windtunnel_checkpoint as stored;
 use windtunnel_collective::{OwnAlgorithm, parse_kind, parse_protocol};
+use windtunnel_compute::Choice;
 use windtunnel_engine::{Lowering, Observer, Settings};
 use windtunnel_formats::paragraph;
 use windtunnel_graph::CollectiveKind;
@@ -71,9 +72,12 @@ impl Options {
         Ok(self)
     }
 
-    /// `chip`, `roofline`, or `auto`, the default, which is `chip` if the device has `cores`.
+    /// `chip`, `roofline`, or `auto`, the default, which is `chip` if the device has `cores`. `cycle` runs built-in kernels on the
+    /// cycle-level GPU, as regions of detail do unless this is `chip`.
     pub fn compute(mut self, name: &str) -> Result<Self, Error> {
-        self.settings.compute = choose("compute model", name, windtunnel_compute::MODELS.into_iter())?;
+        let plain = windtunnel_compute::MODELS.map(|(name, own)| (name, (own, (own == Choice::Chip).then_some(false))));
+        (self.settings.compute, self.models.cycle) =
+            choose("compute model", name, plain.into_iter().chain([("cycle", (Choice::Auto, Some(true)))]))?;
         self.stated.compute = Some(name.into());
         Ok(self)
     }

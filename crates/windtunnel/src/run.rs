@@ -71,6 +71,9 @@ pub struct Run {
     /// If parts of it ran in detail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fidelity: Option<Fidelity>,
+    /// With the cycle-level GPU: the names of the kernels for which it has no built-in one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub analytic_operations: Vec<String>,
     /// The simulated time of the last checkpoint that was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_at_s: Option<f64>,
@@ -243,6 +246,7 @@ pub(crate) fn report(
     warnings.extend(is_timed_by_device.then(|| Warning::new("ignored-setting", message)));
     let is_software_fitted = facts.is_some_and(|facts| facts.is_validated)
         && options.settings.compute != windtunnel_compute::Choice::Roofline
+        && options.models.cycle != Some(true)
         && arithmetic.missing_rates(&machine.device).next().is_none();
     warnings.extend(
         Warning::of_machine(machine)
@@ -287,6 +291,7 @@ pub(crate) fn report(
         },
         placement: outcome.placement,
         fidelity: outcome.fidelity.map(|own| Fidelity::of(&own, outcome.time, options)),
+        analytic_operations: crate::compute::cycle::stayed_analytic(graph),
         checkpoint_at_s: outcome.checkpoints.last().map(|own| own.seconds()),
         resumed_at_s: None,
         explanation: None,

@@ -21,28 +21,47 @@ pub(crate) struct Subject<'a> {
     pub facts: Option<&'a Facts>,
     /// The operations that got such a time, each with its work without it.
     pub priced: Vec<(OpId, WorkId)>,
+    /// Whether all of those are from the cycle-level GPU.
+    pub is_cycle_priced: bool,
     /// As in [`Lowered`]; empty unless it is a schedule.
     pub causes: Vec<(OpId, Cause)>,
 }
 
 impl<'a> Subject<'a> {
+    pub fn plain(graph: Cow<'a, Graph>) -> Self {
+        Self { graph, picked: None, facts: None, priced: Vec::new(), is_cycle_priced: false, causes: Vec::new() }
+    }
+
     pub fn of(workload: &'a Workload, machine: &Machine, options: &Options) -> Result<Self, Error> {
         if let Some(tasks) = &workload.tasks {
-            if options.models.is_outside() {
-                return Err(Error::input(Diagnostic::new(
-                    "a graph of kernels takes its times from --times, not from a compute table or program",
+            if options.models.gives_times() {
+                let error = Diagnostic::new(
+                    "a graph of kernels takes its times from --times, not from a compute table or program, or --compute cycle",
+                );
+                return Err(Error::input(error.with_help(
+                    "`windtunnel kernel run GRAPH --machine dgx-h100 --save-times FILE` makes such a table",
                 )));
             }
             let Lowered { graph, causes } = tasks.lower(Some(machine), options.settings.seed).map_err(Error::input)?;
-            return Ok(Self { graph: Cow::Owned(graph), picked: None, facts: None, priced: Vec::new(), causes });
+            return Ok(Self { causes, ..Self::plain(Cow::Owned(graph)) });
         }
-        let (plain, detail) = (&workload.graph, options.detail_for(&workload.graph).map_err(Error::input)?);
-        let reach = detail
-            .filter(|_| options.models.is_outside())
-            .map(|own| own.reach(plain))
-            .transpose()
-            .map_err(Error::input)?;
-        let graph = priced_within(plain, |op| reach.as_ref().is_none_or(|own| own[op.0 as usize]), machine, options)?;
+        Ok(Self {
+            picked: workload.picked.clone(),
+            facts: workload.facts.as_ref(),
+            ..Self::priced(&workload.graph, machine, options)?
+        })
+    }
+
+    /// With regions of detail, only they take times from outside or from the cycle-level GPU.
+    pub fn priced(plain: &'a Graph, machine: &Machine, options: &Options) -> Result<Self, Error> {
+        let (detail, models) = (options.detail_for(plain).map_err(Error::input)?, &options.models);
+        let has_regions = detail.as_ref().is_some_and(|own| own.auto.is_none());
+        let is_cycle =
+            models.cycle.unwrap_or(has_regions && machine.description.device.cycle.is_some() && !models.is_outside());
+        let is_priced = is_cycle || models.is_outside();
+        let reach = detail.filter(|_| is_priced).map(|own| own.reach(plain)).transpose().map_err(Error::input)?;
+        let graph =
+            priced_within(plain, |op| reach.as_ref().is_none_or(|own| own[op.0 as usize]), is_cycle, machine, options)?;
         let changed = |(id, op): (OpId, &Op)| match op.kind {
             OpKind::Compute(work) | OpKind::Copy(work)
                 if op.kind != graph.ops[id].kind && plain.works[work].duration.is_none() =>
@@ -51,8 +70,8 @@ impl<'a> Subject<'a> {
             }
             _ => None,
         };
-        let priced = plain.ops.iter().take_while(|_| options.models.is_outside()).filter_map(changed).collect();
-        Ok(Self { graph, picked: workload.picked.clone(), facts: workload.facts.as_ref(), priced, causes: Vec::new() })
+        let priced = plain.ops.iter().take_while(|_| is_priced).filter_map(changed).collect();
+        Ok(Self { priced, is_cycle_priced: is_cycle && !models.is_outside(), ..Self::plain(graph) })
     }
 
     pub fn simulate(&self, start: Option<Start>, machine: &Machine, options: &Options) -> Result<Outcome, Error> {

@@ -1,6 +1,8 @@
 //! Takes typed values out of one table, and notes each for the resolved listing.
 
-use crate::units::{DeviceRange, parse_bandwidth, parse_bytes, parse_count, parse_flop_rate, parse_time};
+use crate::units::{
+    DeviceRange, parse_bandwidth, parse_bytes, parse_count, parse_flop_rate, parse_frequency, parse_time,
+};
 use crate::{Diagnostic, MAX_DEVICES, Picos, Result, did_you_mean};
 
 use super::Resolved;
@@ -36,6 +38,8 @@ pub const BANDWIDTH: Reader<f64> =
     |text| positive(parse_bandwidth(text)?, text).and_then(|rate| quantity(rate, rate, text));
 pub const FLOP_RATE: Reader<f64> =
     |text| positive(parse_flop_rate(text)?, text).and_then(|rate| quantity(rate, rate, text));
+pub const FREQUENCY: Reader<f64> =
+    |text| positive(parse_frequency(text)?, text).and_then(|rate| quantity(rate, rate, text));
 pub const EFFICIENCY: Reader<f64> = |text| number_in(text, 0.001..=1.0);
 pub const SHARE: Reader<f64> = |text| number_in(text, 0.0..=1.0);
 /// `3` or `3:1`.

@@ -5,7 +5,7 @@ use windtunnel_base::keys::section::*;
 use windtunnel_base::keys::tree::Value;
 use windtunnel_graph::NumberType;
 
-use crate::{Bill, Chip, Device};
+use crate::{Bill, Chip, CycleKeys, Device};
 
 const CHIP_KEYS: [&str; 15] = [
     "narrow_efficiency",
@@ -26,7 +26,7 @@ const CHIP_KEYS: [&str; 15] = [
 ];
 
 pub fn read(section: &mut Section) -> Result<Device> {
-    Ok(Device {
+    let mut own = Device {
         flops: flops(section)?,
         vector_flops: section.optional("vector_flops", FLOP_RATE)?,
         memory: section.required("memory", SIZE, "80 GB")?,
@@ -35,8 +35,11 @@ pub fn read(section: &mut Section) -> Result<Device> {
         memory_efficiency: section.or("memory_efficiency", EFFICIENCY, "1")?,
         launch_overhead: section.or("launch_overhead", TIME, "0 us")?,
         chip: chip(section)?,
+        cycle: None,
         cost: section.nested("cost", Bill::of_device)?,
-    })
+    };
+    own.cycle = section.nested("cycle", |table| CycleKeys::read(table, own.chip.as_ref()))?;
+    Ok(own)
 }
 
 fn chip(section: &mut Section) -> Result<Option<Chip>> {

@@ -65,9 +65,18 @@ fn lists(names: &str, name: &str) -> bool {
     names.split(' ').any(|own| own == name)
 }
 
+/// Of a function of C for floats, such as `sqrtf`, or of CUDA's faster `__expf`.
+fn opencl_name(name: &str) -> Option<String> {
+    let (prefix, plain) = name.strip_prefix("__").map_or(("", name), |own| ("native_", own));
+    let plain = plain.strip_suffix('f').filter(|plain| MATH.iter().any(|own| lists(own.2, plain)))?;
+    (name != "modf").then(|| format!("{prefix}{plain}"))
+}
+
 impl Compiler<'_> {
     pub(super) fn builtin(&mut self, token: &Token, values: &[ValueId]) -> Result<ValueId> {
-        let (name, files) = (&*token.text, self.files);
+        let files = self.files;
+        let renamed = opencl_name(&token.text).filter(|_| files.is_cuda);
+        let name = renamed.as_deref().unwrap_or(&token.text);
         let takes = |count: usize| match values.len() == count {
             true => Ok(()),
             false => Err(files.error(token.place, format!("`{name}` takes {count} arguments, not {}", values.len()))),
@@ -140,7 +149,7 @@ impl Compiler<'_> {
         let (ty, mut inputs) = (Type::Number(scalar, lanes), values.to_vec());
         inputs[..count].iter_mut().try_for_each(|own| self.convert(*own, &ty).map(|value| *own = value))?;
         let result = match gives {
-            Gives::Same if name.starts_with("abs") && !scalar.is_float() => {
+            Gives::Same if name.starts_with("abs") && !scalar.is_float() && !self.files.is_cuda => {
                 Type::Number(Scalar::integer(scalar.bytes(), false), lanes)
             }
             Gives::Float | Gives::Same | Gives::First => ty,
@@ -168,7 +177,11 @@ impl Compiler<'_> {
             self.binary(Binary::Multiply, index, step).and_then(|own| self.advance(pointer, own, Binary::Add))?;
         let place = Place::Memory(self.at_offset(start, 0, &ty));
         if is_store {
-            return self.store(&place, values[0]).map(|_| self.free(Op::Undefined, Type::Void));
+            let rounding = name.rsplit_once("_rt").map(|own| Op::Builtin(format!("convert_{ty}_rt{}", own.1).into()));
+            let value = rounding
+                .filter(|_| self.ty(values[0]).lanes() == ty.lanes())
+                .map_or(values[0], |op| self.emit(op, &values[..1], ty));
+            return self.store(&place, value).map(|_| self.free(Op::Undefined, Type::Void));
         }
         let value = self.read(Operand::Place(place))?;
         if name.contains("half") { self.convert(value, &Type::Number(Scalar::Float, ty.lanes())) } else { Ok(value) }
@@ -184,17 +197,22 @@ impl Compiler<'_> {
         let is_of_group = name.starts_with("work_group_") || name.starts_with("sub_group_");
         match name {
             "mem_fence" | "read_mem_fence" | "write_mem_fence" | "prefetch" | "wait_group_events"
-            | "sub_group_barrier" => Some(Type::Void),
-            "async_work_group_copy" | "async_work_group_strided_copy" => Some(Type::SIZE),
+            | "sub_group_barrier" | "cluster_barrier" => Some(Type::Void),
+            "work_group_multiply_add" => (values.len() == 6).then_some(Type::Void),
+            "async_work_group_copy" | "async_work_group_strided_copy" | "async_work_group_copy_2D2D" => {
+                Some(Type::SIZE)
+            }
             "printf"
             | "get_image_width"
             | "get_image_height"
             | "get_image_depth"
             | "get_image_channel_order"
             | "get_image_channel_data_type" => Some(Type::INT),
-            "get_sub_group_id" | "get_sub_group_local_id" | "get_sub_group_size" | "get_num_sub_groups" => {
-                Some(Type::Number(Scalar::UInt, 1))
-            }
+            "get_sub_group_id"
+            | "get_sub_group_local_id"
+            | "get_sub_group_size"
+            | "get_max_sub_group_size"
+            | "get_num_sub_groups" => Some(Type::Number(Scalar::UInt, 1)),
             "get_image_dim" => Some(Type::Number(Scalar::Int, if *first? == Type::Image("image3d_t") { 4 } else { 2 })),
             "get_image_array_size" => Some(Type::SIZE),
             "nan" => first.map(|own| {
@@ -208,7 +226,9 @@ impl Compiler<'_> {
                 Type::Number(Scalar::integer(2 * own.bytes(), own.is_signed()), last.map_or(1, Type::lanes))
             }),
             _ if is_of_group
-                && ["reduce_", "scan_", "broadcast", "_all", "_any"].iter().any(|own| name.contains(own)) =>
+                && ["reduce_", "scan_", "broadcast", "shuffle", "_all", "_any"]
+                    .iter()
+                    .any(|own| name.contains(own)) =>
             {
                 first.cloned()
             }

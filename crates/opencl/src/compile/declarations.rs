@@ -41,15 +41,23 @@ impl Compiler<'_> {
             self.declare(name.clone(), Symbol::Variable(variable));
             return Place::Variable(variable);
         }
-        let index = self.new_storage(ty, space);
+        let index = self.new_storage(name, ty, space);
         self.declare(name.clone(), Symbol::Storage(index));
         Place::Memory(self.address_of_storage(index))
     }
 
     fn variable(&mut self, name: &Token, mut ty: Type, space: Space, specifiers: &Specifiers) -> Result<()> {
+        // The host would fill it, or all work-groups would share it.
+        let is_set_elsewhere = space == Space::Local || !self.peek().is("=");
+        if self.files.is_cuda && self.scopes.len() == 1 && is_set_elsewhere {
+            return Err(self.error_at(name, "outside a function, only a constant with its value can be declared"));
+        }
         let (space, mut content) = (if self.scopes.len() == 1 { Space::Constant } else { space }, Content::new());
         if ty == Type::Void {
             return Err(self.error_at(name, format!("`{}` has no complete type", name.text)));
+        }
+        if let (Type::Array(element, 0), Space::Local, true) = (&ty, space, self.files.is_cuda) {
+            return self.dynamic_shared(name, element);
         }
         // It is in scope within its own initial value.
         let place = self.allocate(&name.text, ty.clone(), space);

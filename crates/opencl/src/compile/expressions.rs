@@ -273,6 +273,11 @@ impl Compiler<'_> {
 
     fn name(&mut self) -> Result<Operand> {
         let name = self.next();
+        if self.files.is_cuda
+            && let Some(value) = self.cuda_value(name)?
+        {
+            return Ok(Operand::Value(value));
+        }
         Ok(match self.look_up(&name.text).cloned() {
             Some(Symbol::Variable(variable)) => Operand::Place(Place::Variable(variable)),
             Some(Symbol::Storage(index)) => Operand::Place(Place::Memory(self.address_of_storage(index))),
@@ -291,6 +296,11 @@ impl Compiler<'_> {
                 known.sort_unstable();
                 let help = if is_like_a_macro {
                     "a spec defines macros in `macros_values`, and `kernel` takes --define NAME=VALUE".into()
+                } else if self.files.is_cuda {
+                    format!(
+                        "outside a function, only C and constants with values are read; {}",
+                        did_you_mean(&name.text, known)
+                    )
                 } else {
                     did_you_mean(&name.text, known)
                 };

@@ -11,6 +11,7 @@ pub struct Function {
     parameters: Vec<(Rc<str>, Type)>,
     returns: Type,
     group_size: Option<[u64; 3]>,
+    cluster_size: Option<u64>,
     /// Its tokens, with its braces.
     body: Option<std::ops::Range<usize>>,
 }
@@ -20,7 +21,7 @@ impl Compiler<'_> {
         let mut names = Vec::new();
         while self.peek().kind != Kind::End {
             if !self.take(";") {
-                names.extend(self.declaration()?);
+                names.extend(if self.files.is_cuda { self.declaration_among_host_code() } else { self.declaration() }?);
             }
         }
         let storage = self.kernel.storage.len();
@@ -40,7 +41,7 @@ impl Compiler<'_> {
         while !self.take(")") {
             let specifiers = self.specifiers()?;
             let Declarator { name, ty, space } = self.declarator(&specifiers)?;
-            let ty = if let Type::Array(element, _) = ty { Type::Pointer(element, space) } else { ty };
+            let ty = if let Type::Array(element, _) = ty { self.pointer_into(&element, space) } else { ty };
             parameters.push((name.map_or("".into(), |own| own.text.clone()), ty));
             if !self.peek().is(")") {
                 self.expect(",")?;
@@ -58,6 +59,7 @@ impl Compiler<'_> {
                 parameters,
                 returns,
                 group_size: self.group_size.take(),
+                cluster_size: self.cluster_size.take(),
                 body: has_body.then_some(start..self.at),
             };
             self.declare(name.text.clone(), Symbol::Function(Rc::new(own)));
@@ -120,7 +122,7 @@ impl Compiler<'_> {
     /// The first `storage` entries are the file's own.
     fn kernel(&mut self, function: &Function, storage: usize) -> Result<Kernel> {
         let name = &function.name;
-        if function.parameters.len() > MAX_ARGUMENTS {
+        if function.parameters.len() + usize::from(self.files.is_cuda) > MAX_ARGUMENTS {
             return Err(self.error_at(name, format!("a kernel may have at most {MAX_ARGUMENTS} arguments")));
         }
         self.start_kernel(storage);
@@ -130,15 +132,16 @@ impl Compiler<'_> {
             .enumerate()
             .map(|(index, own)| self.free(Op::Argument(index), own.1.clone()))
             .collect();
-        self.inline(function, &values)?;
-        let arguments =
+        self.kernel.arguments =
             function.parameters.iter().map(|(name, ty)| Argument { name: name.to_string(), ty: ty.clone() }).collect();
+        self.parameters = values.len();
+        self.inline(function, &values)?;
         let mut kernel = Kernel {
             name: name.text.to_string(),
             file: name.place.file,
             line: name.place.line,
-            arguments,
             group_size: function.group_size,
+            cluster_size: function.cluster_size,
             ..self.kernel.clone()
         };
         self.read += kernel.storage.iter().map(|own| 1 + own.content.len()).sum::<usize>();

@@ -1,6 +1,7 @@
 //! Parses, checks and lowers in one pass. A function is inlined by reading its tokens again at each call.
 
 mod builtins;
+mod cuda;
 mod declarations;
 mod expressions;
 mod functions;
@@ -68,6 +69,9 @@ struct Compiler<'a> {
     calls: Vec<Rc<str>>,
     /// From an attribute, for the function that is being declared.
     group_size: Option<[u64; 3]>,
+    cluster_size: Option<u64>,
+    /// How many the kernel declares.
+    parameters: usize,
     kernel: Kernel,
     variables: Vec<Type>,
     block: BlockId,
@@ -83,8 +87,18 @@ pub struct Program {
 impl Program {
     /// `name` is the file's path, beside which includes are sought. `macros` are as from `-D`.
     pub fn compile(name: &str, text: &str, macros: &[(String, String)]) -> Result<Self> {
+        Self::compile_among(name, text, macros, &[])
+    }
+
+    /// An include is sought in `known`, which has names and texts, before it is read.
+    pub fn compile_among(
+        name: &str,
+        text: &str,
+        macros: &[(String, String)],
+        known: &[(String, String)],
+    ) -> Result<Self> {
         let work = || {
-            let (tokens, files) = preprocess(name, text, macros)?;
+            let (tokens, files) = preprocess(name, text, macros, known)?;
             Compiler::new(&tokens, &files).program()
         };
         let kernels = std::thread::scope(|scope| {
@@ -93,7 +107,7 @@ impl Program {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
         match kernels.is_empty() {
-            true => Err(Diagnostic::new("it holds no `__kernel` function").in_file(name)),
+            true => Err(Diagnostic::new("it holds no `__kernel` or `__global__` function").in_file(name)),
             false => Ok(Self { file: name.into(), kernels }),
         }
     }
@@ -133,6 +147,8 @@ impl<'a> Compiler<'a> {
             frame,
             calls,
             group_size: None,
+            cluster_size: None,
+            parameters: 0,
             kernel,
             variables,
             block,
@@ -283,8 +299,8 @@ impl<'a> Compiler<'a> {
         self.free(Op::Storage(index), ty)
     }
 
-    fn new_storage(&mut self, ty: Type, space: Space) -> usize {
-        self.kernel.storage.push(crate::ir::Storage { ty, space, content: Vec::new() });
+    fn new_storage(&mut self, name: &str, ty: Type, space: Space) -> usize {
+        self.kernel.storage.push(crate::ir::Storage { name: name.into(), ty, space, content: Vec::new() });
         self.kernel.storage.len() - 1
     }
 
@@ -319,7 +335,8 @@ impl<'a> Compiler<'a> {
         kept.truncate(storage);
         self.kernel = Kernel {
             storage: kept,
-            files: self.files.0.iter().map(|own| own.0.clone()).collect(),
+            files: self.files.all.iter().map(|own| own.0.clone()).collect(),
+            is_cuda: self.files.is_cuda,
             ..Kernel::default()
         };
         self.kernel.blocks.push(Block::default());

@@ -131,7 +131,7 @@ impl Compiler<'_> {
         let pointer = match whole {
             Operand::Place(Place::Memory(pointer)) => pointer,
             other => {
-                let (value, storage) = (self.read(other)?, self.new_storage(ty.clone(), Space::Private));
+                let (value, storage) = (self.read(other)?, self.new_storage("", ty.clone(), Space::Private));
                 let pointer = self.address_of_storage(storage);
                 self.store(&Place::Memory(pointer), value).map(|_| pointer)?
             }

@@ -57,9 +57,9 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    pub(super) fn starts_type(&self, token: &Token) -> bool {
+    pub(super) fn starts_type(&self, token: &'a Token) -> bool {
         let (word, others) = (
-            &*token.text,
+            self.keyword(token),
             ["const", "__const", "typedef", "struct", "union", "enum", "kernel", "__kernel", "__attribute__"],
         );
         token.kind == Kind::Word
@@ -81,6 +81,12 @@ impl<'a> Compiler<'a> {
                 };
                 self.group_size = size(2).zip(size(4)).zip(size(6)).map(|((x, y), z)| [x, y, z]);
             }
+            if let Some(at) = words.iter().position(|own| own.is("cluster_dims")) {
+                let sizes =
+                    Vec::from_iter(words[at..].iter().filter_map(|own| literals::number(&own.text)).map(|own| own.1));
+                let size = sizes.split_first().filter(|own| own.1.iter().all(|&own| own == 1)).map(|own| *own.0);
+                self.cluster_size = Some(size.ok_or_else(|| self.error("a cluster is a number of blocks along x"))?);
+            }
             is_packed |= words.iter().any(|own| own.text.trim_matches('_') == "packed");
             let stated = words
                 .windows(3)
@@ -97,7 +103,7 @@ impl<'a> Compiler<'a> {
         let (mut named, mut words) = (None, Vec::new());
         loop {
             self.attributes()?;
-            let word = &*self.peek().text;
+            let word = self.keyword(self.peek());
             match word {
                 "const" | "__const" => own.is_const = true,
                 "typedef" => own.is_typedef = true,
@@ -139,6 +145,9 @@ impl<'a> Compiler<'a> {
             (false, _) => return Ok(self.named_type(&key).unwrap_or(Type::Void)),
         };
         self.declare(key, Symbol::Type(ty.clone()));
+        if self.files.is_cuda && !name.is_empty() {
+            self.declare(name.into(), Symbol::Type(ty.clone()));
+        }
         Ok(ty)
     }
 
@@ -193,14 +202,18 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    pub(super) fn pointer_into(&self, target: &Type, space: Space) -> Type {
+        target.pointer_to(if self.files.is_cuda && space == Space::Private { Space::Global } else { space })
+    }
+
     /// It stops before a function's parameters.
     pub(super) fn declarator(&mut self, specifiers: &Specifiers) -> Result<Declarator<'a>> {
         let (mut ty, mut space) = (specifiers.ty.clone(), specifiers.space);
         while self.take("*") {
-            ty = self.checked(ty.pointer_to(std::mem::take(&mut space)))?;
-            while NEUTRAL.contains(&&*self.peek().text)
+            ty = self.checked(self.pointer_into(&ty, std::mem::take(&mut space)))?;
+            while NEUTRAL.contains(&self.keyword(self.peek()))
                 || self.peek().is("const")
-                || space_of(&self.peek().text).is_some()
+                || space_of(self.keyword(self.peek())).is_some()
             {
                 space = space_of(&self.next().text).unwrap_or(space);
             }

@@ -3,6 +3,7 @@
 use windtunnel_base::IdVec;
 
 use super::walker::{OFFSET_BITS, Walker};
+use crate::access::source_of_copy;
 use crate::flow::Loop;
 use crate::ir::{BlockId, Instruction, Kernel, Op, ValueId};
 use crate::types::Space;
@@ -37,6 +38,21 @@ pub fn free_values(kernel: &Kernel, loops: &[Loop]) -> IdVec<ValueId, bool> {
     is_free
 }
 
+fn is_float_arithmetic(own: &Instruction) -> bool {
+    matches!(own.op, Op::Binary(_) | Op::Negate | Op::Math(_)) && own.ty.is_float()
+}
+
+/// What one pass through each block adds to [`Work`](super::Work): its `operations` and its `float_operations`.
+pub fn operations_of_blocks(kernel: &Kernel) -> IdVec<BlockId, [u64; 2]> {
+    let is_free = free_values(kernel, &crate::flow::loops(kernel).unwrap_or_default());
+    let mut sums = IdVec::filled([0; 2], kernel.blocks.len());
+    for (block, _, own) in kernel.instructions().filter(|own| !is_free[own.1]) {
+        sums[block][0] += u64::from(own.ty.lanes());
+        sums[block][1] += u64::from(own.ty.lanes()) * u64::from(is_float_arithmetic(own));
+    }
+    sums
+}
+
 impl Walker<'_> {
     fn access(&mut self, pointer: ValueId, times: f64) {
         let ([here, next], work) = (self.known[pointer], &mut self.work);
@@ -58,22 +74,35 @@ impl Walker<'_> {
         }
     }
 
+    /// One work-item's part of the product of these inputs, or 1 if that is unknown.
+    fn share_of(&self, own: &Instruction, places: &[usize]) -> f64 {
+        let known = |&place: &usize| own.inputs.get(place).and_then(|&own| self.known[own][0]).map(|own| own as f64);
+        places
+            .iter()
+            .map(known)
+            .product::<Option<f64>>()
+            .map_or(1.0, |all| all / self.launch.local.iter().product::<u64>() as f64)
+    }
+
     pub(super) fn count(&mut self, own: &Instruction, times: f64) {
         let lanes = times * f64::from(own.ty.lanes());
         match &own.op {
-            Op::Binary(_) | Op::Negate | Op::Math(_) if own.ty.is_float() => self.work.float_operations += lanes,
+            _ if is_float_arithmetic(own) => self.work.float_operations += lanes,
             Op::Barrier => self.work.barriers += times,
             Op::Load | Op::Store | Op::Atomic(_) => self.access(own.inputs[0], times),
             // A group shares its elements, of which an unknown number is one for each work-item.
             Op::Builtin(name) if name.starts_with("async") => {
-                let (group, count) = (
-                    self.launch.local.iter().product::<u64>() as f64,
-                    own.inputs.get(2).and_then(|&own| self.known[own][0]),
-                );
-                own.inputs
+                let source = source_of_copy(name);
+                let share = self.share_of(own, if source == 1 { &[2] } else { &[5, 6] });
+                [0, source]
                     .iter()
-                    .take(2)
-                    .for_each(|&own| self.access(own, times * count.map_or(1.0, |own| own as f64 / group)));
+                    .filter_map(|&place| own.inputs.get(place))
+                    .for_each(|&own| self.access(own, times * share));
+            }
+            Op::Builtin(name) if &**name == "work_group_multiply_add" => {
+                let products = times * self.share_of(own, &[3, 4, 5]);
+                self.work.operations += 2.0 * products;
+                self.work.float_operations += 2.0 * products;
             }
             Op::Builtin(name) if name.starts_with("read_image") || name.starts_with("write_image") => {
                 self.work.global_accesses += times;

@@ -8,6 +8,7 @@ mod walker;
 
 use std::collections::BTreeSet;
 
+pub use counts::operations_of_blocks;
 use serde::Serialize;
 use windtunnel_base::mix;
 

@@ -8,10 +8,9 @@ use windtunnel_checkpoint::{self as stored, Stored};
 use windtunnel_engine::{Failure, Numbering, Observer};
 use windtunnel_graph::text;
 
+use super::{DEFAULT_PERIOD, check_folder};
 use crate::subject::Subject;
 use crate::{Error, Machine, Options};
-
-const DEFAULT_PERIOD: Duration = Duration::from_secs(600);
 
 pub(crate) struct Keeper<'a, O> {
     inner: O,
@@ -34,13 +33,8 @@ impl<'a, O: Observer> Keeper<'a, O> {
             Some(_) if options.detail.is_auto => {
                 Diagnostic::new("--detail auto is several runs, and takes no checkpoint")
             }
-            // Better now than after hours.
-            Some(path)
-                if path.is_dir() || path.parent().is_some_and(|own| !own.as_os_str().is_empty() && !own.is_dir()) =>
-            {
-                return Err(Error::write(path, &std::io::Error::other("it is a folder, or its folder does not exist")));
-            }
-            _ => {
+            path => {
+                path.iter().try_for_each(|path| check_folder(path))?;
                 let period = saving.every.or((!has_moment).then_some(DEFAULT_PERIOD));
                 return Ok(Self { inner, subject, machine, options, period, since: Instant::now(), written: Ok(None) });
             }
@@ -59,7 +53,7 @@ impl<'a, O: Observer> Keeper<'a, O> {
     }
 
     fn write(&self, progress: stored::Progress, of_engine: &[u8]) -> Result<(), Error> {
-        let (Subject { graph, picked, facts, priced, .. }, machine) = (self.subject, &self.machine.description);
+        let Subject { graph, picked, facts, priced, is_cycle_priced, .. } = self.subject;
         let numbering = Numbering::new(graph);
         let stored = Stored {
             workload: stored::Workload {
@@ -67,13 +61,10 @@ impl<'a, O: Observer> Keeper<'a, O> {
                 picked: picked.clone(),
                 graph: text::print(graph),
                 priced: priced.iter().map(|own| numbering.numbers[own.0]).filter(|&own| own != u32::MAX).collect(),
+                is_cycle_priced: *is_cycle_priced,
                 model: facts.map(|own| own.config.to_toml()),
             },
-            machine: stored::Machine {
-                name: machine.name.clone(),
-                text: machine.stated.clone(),
-                is_ideal: !machine.ideal.is_empty(),
-            },
+            machine: self.machine.stored(),
             settings: self.options.stated.clone(),
             progress,
         };

@@ -12,6 +12,27 @@ use windtunnel_engine::Region;
 
 use crate::{Error, Options};
 
+pub(crate) const DEFAULT_PERIOD: Duration = Duration::from_secs(600);
+
+/// For a file that is written late: better now than after hours.
+pub(crate) fn check_folder(path: &Path) -> Result<(), Error> {
+    match path.is_dir() || path.parent().is_some_and(|own| !own.as_os_str().is_empty() && !own.is_dir()) {
+        true => Err(Error::write(path, &std::io::Error::other("it is a folder, or its folder does not exist"))),
+        false => Ok(()),
+    }
+}
+
+impl crate::Machine {
+    pub(crate) fn stored(&self) -> windtunnel_checkpoint::Machine {
+        let own = &self.description;
+        windtunnel_checkpoint::Machine {
+            name: own.name.clone(),
+            text: own.stated.clone(),
+            is_ideal: !own.ideal.is_empty(),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Saving {
     pub path: Option<PathBuf>,

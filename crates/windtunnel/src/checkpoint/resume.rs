@@ -130,14 +130,15 @@ pub fn resume(checkpoint: &Checkpoint, settings: &[&str], options: &Options) -> 
         }
         _ => None,
     };
-    let priced = workload.priced.iter().filter_map(|&number| plain_work(numbering.op(number)?)).collect();
-    let subject = Subject {
-        graph: Cow::Owned(graph),
-        picked: workload.picked.clone(),
-        facts: facts.as_ref(),
-        priced,
-        causes: Vec::new(),
+    let priced = Vec::from_iter(workload.priced.iter().filter_map(|&number| plain_work(numbering.op(number)?)));
+    let subject = if is_fork && (workload.is_cycle_priced || priced.is_empty()) {
+        priced.iter().for_each(|&(op, work)| graph.ops[op].kind = OpKind::Compute(work));
+        crate::compute::cycle::unmark(&mut graph);
+        Subject::priced(&graph, &machine, options)?
+    } else {
+        Subject { priced, is_cycle_priced: workload.is_cycle_priced, ..Subject::plain(Cow::Owned(graph)) }
     };
+    let subject = Subject { picked: workload.picked.clone(), facts: facts.as_ref(), ..subject };
     let outcome = subject.simulate(Some(Start { progress, image: image.filter(|_| !is_fork) }), &machine, options)?;
     let (restarted, had_packets) = (outcome.restarted_calls, outcome.packets.is_some());
     let mut run = subject.report(&machine, options, outcome);

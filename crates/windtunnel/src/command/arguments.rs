@@ -121,7 +121,7 @@ Examples:
   windtunnel resume run.checkpoint --network packet
   windtunnel resume run.checkpoint --set fault.hot.device=5 --set fault.hot.speed=0.7")]
     Resume {
-        /// What `run --checkpoint` wrote
+        /// What `run --checkpoint` or `kernel run --checkpoint` wrote
         #[arg(value_name = "CHECKPOINT")]
         saved: PathBuf,
         /// Change a key of the machine, or add a fault. Repeatable
@@ -312,7 +312,7 @@ impl Command {
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
                 vec![output]
             }
-            Self::Kernels(own) => own.output().into_iter().collect(),
+            Self::Kernels(own) => own.outputs(),
             Self::Compare { .. }
             | Self::Validate { .. }
             | Self::Inspect { .. }

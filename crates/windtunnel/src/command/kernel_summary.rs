@@ -11,11 +11,11 @@ use crate::{TaskSchedule, TaskTime};
 const TASKS: usize = 24;
 const BAR: usize = 40;
 
-fn section(title: &str, alignment: &str, rows: Vec<Vec<String>>) -> String {
+pub(super) fn section(title: &str, alignment: &str, rows: Vec<Vec<String>>) -> String {
     if rows.len() < 2 { String::new() } else { format!("\n{title}\n{}", table("  ", alignment, &rows)) }
 }
 
-fn with_header(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Vec<Vec<String>> {
+pub(super) fn with_header(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Vec<Vec<String>> {
     [header].into_iter().chain(rows).collect()
 }
 

@@ -8,9 +8,9 @@ use serde_json::json;
 use windtunnel_opencl::library::LIBRARY;
 
 use super::{kernel_summary, plot, summary};
-use crate::flags::{GraphFlags, LearnFlags, ProfileFlags, SourceFlags, load_machine, named};
+use crate::flags::{CountedFlags, ExecuteFlags, GraphFlags, LearnFlags, ProfileFlags, load_machine, named};
 use crate::kernels::{
-    Dialect, KernelOptions, TaskGraph, describe, draft_spec, learn, measure_for_parent, profile, random_graph,
+    Dialect, KernelOptions, TaskGraph, describe, draft_spec, execute, learn, profile, random_graph, run_for_parent,
 };
 use crate::{Error, Machine, Options, ReadOptions, bindings};
 
@@ -60,13 +60,15 @@ Examples:
     /// Learn from measured times which kernels to put on the GPU, and cross-validate each learner
     #[command(after_help = "Example:\n  windtunnel learn measured.csv --output model.json")]
     Learn(LearnFlags),
-    /// Look into OpenCL kernels, draft their specs, time them, or make a random graph of them
+    /// Execute OpenCL and CUDA kernels, look into them, draft their specs, or make a random graph of them
     #[command(subcommand)]
     Kernel(KernelCommand),
 }
 
 #[derive(Subcommand)]
 pub enum KernelCommand {
+    /// Execute a kernel or a graph on real buffers, and time it on a cycle-level GPU
+    Run(Box<ExecuteFlags>),
     /// List the built-in kernels
     List,
     /// Find a kernel's arguments and static features, and with a spec how much it does
@@ -77,11 +79,11 @@ pub enum KernelCommand {
         #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
         define: Vec<(String, String)>,
         #[command(flatten)]
-        sources: SourceFlags,
+        sources: CountedFlags,
     },
     /// Draft the JSON spec of a kernel from its source
     Spec {
-        /// A .cl file
+        /// A .cl, .cu or .hip file
         source: PathBuf,
         /// Which kernel, if it has several
         #[arg(long, value_name = "NAME")]
@@ -115,9 +117,9 @@ pub enum KernelCommand {
         #[command(flatten)]
         node: NodeFlags,
     },
-    /// The process in which `profile` runs a kernel.
+    /// The process in which kernels run on a real device.
     #[command(hide = true)]
-    Measure { folder: PathBuf },
+    Measure,
 }
 
 /// JSON, and the summary.
@@ -132,15 +134,16 @@ fn wrote(output: &std::path::Path, text: &str) -> Result<Answer, Error> {
 }
 
 impl Command {
-    pub fn output(&self) -> Option<&PathBuf> {
+    pub fn outputs(&self) -> Vec<&PathBuf> {
         match self {
             Self::Schedule { plot: output, .. }
             | Self::Learn(LearnFlags { output, .. })
             | Self::Kernel(KernelCommand::Spec { output, .. } | KernelCommand::Profile(ProfileFlags { output, .. })) => {
-                output.as_ref()
+                output.iter().collect()
             }
-            Self::Kernel(KernelCommand::Graph { output, .. }) => Some(output),
-            Self::Kernel(_) => None,
+            Self::Kernel(KernelCommand::Graph { output, .. }) => vec![output],
+            Self::Kernel(KernelCommand::Run(own)) => own.outputs().collect(),
+            Self::Kernel(_) => Vec::new(),
         }
     }
 
@@ -155,6 +158,9 @@ impl Command {
                 answer(schedule, summary::schedule)
             }
             Self::Learn(flags) => answer(learn(&flags, &options.seed(flags.seed))?, kernel_summary::learned),
+            Self::Kernel(KernelCommand::Run(flags)) => {
+                answer(execute(&flags, &options)?, super::execution_summary::run)
+            }
             Self::Kernel(KernelCommand::List) => {
                 let purpose = |spec| {
                     serde_json::from_str::<serde_json::Value>(spec).unwrap_or_default()["description"]
@@ -185,7 +191,7 @@ impl Command {
                 let graph = random_graph(size, probability, balance, node.load()?.as_ref(), seed);
                 wrote(&output, &graph.and_then(|own| own.to_dag(Dialect::Arrows)).map_err(Error::input)?.0)?
             }
-            Self::Kernel(KernelCommand::Measure { folder }) => (String::new(), measure_for_parent(&folder)),
+            Self::Kernel(KernelCommand::Measure) => (String::new(), run_for_parent()),
         })
     }
 }

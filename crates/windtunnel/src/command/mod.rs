@@ -6,6 +6,7 @@ mod adapter;
 mod arguments;
 mod capture;
 mod comparison;
+mod execution_summary;
 mod explain_summary;
 mod kernel_summary;
 pub mod kernels;
@@ -154,6 +155,18 @@ fn execute(
             let found = study.search(&own, &options, None)?;
             study.flags.plot.iter().try_for_each(|path| write_file(path, &plot::search(&found)))?;
             render(json, &found, summary::search)
+        }
+        Command::Resume { saved, .. } if crate::kernels::is_checkpoint(&saved) => {
+            let renamed = words
+                .iter()
+                .position(|own| own == "resume")
+                .map_or(Vec::new(), |at| [&words[..at], &["kernel".into(), "run".into()], &words[at + 1..]].concat());
+            execute(
+                Arguments::try_parse_from(renamed)
+                    .map_err(|error| Failure::input(crate::flags::cause(&error).to_string()))?,
+                words,
+                progress,
+            )?
         }
         Command::Resume { saved, set, changes, output } => {
             let checkpoint = Checkpoint::load(saved)?;

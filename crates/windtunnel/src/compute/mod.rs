@@ -1,6 +1,7 @@
-//! Kernel durations from outside: a table of measurements, or the user's own program.
+//! Kernel durations that replace the compute model's: from a table of measurements, the user's own program, or the cycle-level GPU.
 
 mod cache;
+pub(crate) mod cycle;
 mod program;
 
 use std::borrow::Cow;
@@ -28,11 +29,17 @@ pub(crate) struct Models {
     pub cache: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub may_miss: bool,
+    /// Whether kernels run on the cycle-level GPU. By default those in regions of detail do.
+    pub cycle: Option<bool>,
 }
 
 impl Models {
     pub fn is_outside(&self) -> bool {
         self.table.is_some() || self.program.is_some() || self.function.is_some()
+    }
+
+    pub fn gives_times(&self) -> bool {
+        self.is_outside() || self.cycle == Some(true)
     }
 }
 
@@ -50,11 +57,25 @@ pub(crate) fn set_duration(graph: &mut Graph, op: OpId, duration: Picos) {
 
 /// The graph with the durations that the table gives, and for other kernels of no known duration those of the program.
 pub(crate) fn priced<'a>(graph: &'a Graph, machine: &Machine, options: &Options) -> Result<Cow<'a, Graph>, Error> {
-    priced_within(graph, |_| true, machine, options)
+    priced_within(graph, |_| true, options.models.cycle == Some(true), machine, options)
 }
 
-/// The program is asked only about the operations that `is_wanted` picks.
+/// The program and the cycle-level GPU are asked only about the operations that `is_wanted` picks.
 pub(crate) fn priced_within<'a>(
+    graph: &'a Graph,
+    is_wanted: impl Fn(OpId) -> bool,
+    is_cycle: bool,
+    machine: &Machine,
+    options: &Options,
+) -> Result<Cow<'a, Graph>, Error> {
+    let mut priced = from_outside(graph, &is_wanted, machine, options)?;
+    if is_cycle {
+        cycle::price(priced.to_mut(), is_wanted, machine, options)?;
+    }
+    Ok(priced)
+}
+
+fn from_outside<'a>(
     graph: &'a Graph,
     is_wanted: impl Fn(OpId) -> bool,
     machine: &Machine,

@@ -66,7 +66,7 @@ pub struct ForkFlags {
     /// Pipeline each collective in N pieces
     #[arg(long, value_name = "N", help_heading = "Changes")]
     chunks: Option<u32>,
-    /// auto, chip or roofline
+    /// auto, chip, roofline or cycle
     #[arg(long, value_name = "MODEL", help_heading = "Changes")]
     compute: Option<String>,
     /// Go on with no shortcut

@@ -33,6 +33,30 @@ impl SourceFlags {
         })
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.kernels.is_empty() && self.var.is_empty()
+    }
+
+    pub(crate) fn options(&self) -> Result<KernelOptions, Error> {
+        self.apply(ReadOptions::default()).map(|own| own.of_kernels)
+    }
+}
+
+/// For what rests on how much each launch does.
+#[derive(Args)]
+pub struct CountedFlags {
+    /// `estimated` from the code, or `executed` on seeded buffers, which is exact and slower [default: estimated]
+    #[arg(long, value_name = "WAY", help_heading = "Kernels")]
+    work: Option<String>,
+    #[command(flatten)]
+    sources: SourceFlags,
+}
+
+impl CountedFlags {
+    fn apply(&self, options: ReadOptions) -> Result<ReadOptions, Error> {
+        self.work.iter().try_fold(self.sources.apply(options)?, |options, way| options.work(way))
+    }
+
     pub(crate) fn options(&self) -> Result<KernelOptions, Error> {
         self.apply(ReadOptions::default()).map(|own| own.of_kernels)
     }
@@ -56,13 +80,13 @@ pub struct GraphFlags {
     #[arg(long, value_name = "NAME", help_heading = "Kernels")]
     dialect: Option<String>,
     #[command(flatten)]
-    sources: SourceFlags,
+    counted: CountedFlags,
 }
 
 impl GraphFlags {
     pub fn apply(&self, options: ReadOptions) -> Result<ReadOptions, Error> {
         let options =
-            self.policy.iter().try_fold(self.sources.apply(options)?, |options, name| options.policy(name))?;
+            self.policy.iter().try_fold(self.counted.apply(options)?, |options, name| options.policy(name))?;
         let options = self.pin.iter().fold(options, |options, (task, device)| options.pin(task, device));
         let options = self.model.iter().fold(self.times.iter().fold(options, ReadOptions::times), ReadOptions::model);
         self.dialect.iter().try_fold(options, |options, name| options.dialect(name))
@@ -140,5 +164,5 @@ pub struct LearnFlags {
     #[arg(long, value_name = "N", default_value_t = 6000, value_parser = value_parser!(u32).range(1..=200_000), help_heading = "GraphSAGE")]
     pub graphs: u32,
     #[command(flatten)]
-    pub sources: SourceFlags,
+    pub sources: CountedFlags,
 }

@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 mod detail;
+mod execute;
 mod kernels;
 mod study;
 
@@ -11,7 +12,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser};
 pub use detail::{DetailFlags, ForkFlags};
-pub use kernels::{GraphFlags, LearnFlags, ProfileFlags, Scores, SourceFlags};
+pub use execute::{ExecuteFlags, Level};
+pub use kernels::{CountedFlags, GraphFlags, LearnFlags, ProfileFlags, Scores, SourceFlags};
 pub use study::{SearchFlags, StudyFlags, SweepFlags};
 use windtunnel_base::units::{parse_count, parse_time};
 use windtunnel_base::{Diagnostic, MAX_DEVICES};
@@ -45,7 +47,8 @@ pub struct ModelFlags {
     algorithm: Vec<String>,
     #[command(flatten)]
     pub simulation: SimulationFlags,
-    /// `chip` lays tiles over cores; `roofline` counts only FLOPs and bytes; `auto` is `chip` if the device has cores
+    /// `chip` lays tiles over cores; `roofline` counts only FLOPs and bytes; `auto` is `chip` if the device has cores;
+    /// `cycle` runs built-in kernels on the cycle-level GPU
     #[arg(long, value_name = "MODEL", default_value = "auto", help_heading = "Simulation")]
     compute: String,
     /// Measured kernel times: XLA's per-operation CSV, or the columns name,time_s or m,n,k,time_s

@@ -20,6 +20,8 @@ use crate::Warning;
 const SPEC_FOLDERS: [&str; 2] = ["", "info"];
 const SOURCE_FOLDERS: [&str; 5] = ["", "kernels", "kernel_src", "../kernels", "../kernel_src"];
 
+const SOURCE_ENDINGS: [&str; 3] = ["cl", "cu", "hip"];
+
 /// The name and the text of a file.
 pub type Source = Arc<(String, String)>;
 
@@ -62,12 +64,15 @@ pub struct Catalog<'a> {
 }
 
 pub fn is_source(name: &str) -> bool {
-    name.to_ascii_lowercase().trim_end_matches(".gz").ends_with(".cl")
+    name.to_ascii_lowercase()
+        .trim_end_matches(".gz")
+        .rsplit_once('.')
+        .is_some_and(|own| SOURCE_ENDINGS.contains(&own.1))
 }
 
 pub fn stem(name: &str) -> &str {
     let name = name.rsplit(['/', '\\']).next().unwrap_or(name).trim_end_matches(".gz");
-    name.rsplit_once('.').filter(|own| ["json", "cl"].contains(&&*own.1.to_ascii_lowercase())).map_or(name, |own| own.0)
+    name.rsplit_once('.').filter(|own| own.1.eq_ignore_ascii_case("json") || is_source(name)).map_or(name, |own| own.0)
 }
 
 fn built_in(name: &str) -> Option<&'static Entry> {
@@ -185,7 +190,7 @@ impl<'a> Catalog<'a> {
         let launch = spec.launch(&kernel, &variables)?;
         let launched = Launched {
             name: stem(name).into(),
-            work: estimate(&kernel, &launch),
+            work: self.work(&kernel, &launch)?,
             launch,
             variables,
             kernel,
@@ -194,6 +199,14 @@ impl<'a> Catalog<'a> {
             spec: spec.clone(),
         };
         Ok(self.launches.insert_full(key, Arc::new(launched)).0)
+    }
+
+    pub fn work(&self, kernel: &Kernel, launch: &Launch) -> Result<Work> {
+        if self.options.executes {
+            super::execution::executed_work(kernel, launch)
+        } else {
+            Ok(estimate(kernel, launch))
+        }
     }
 
     pub fn launched(&self, place: usize) -> &Launched {

@@ -94,7 +94,7 @@ fn compile(path: &Path, macros: &[(String, String)]) -> Result<Program> {
 /// Each kernel of a source, or each distinct launch of a spec or a graph.
 pub fn describe(path: &Path, options: &KernelOptions) -> Result<Description> {
     let file = path.display().to_string();
-    if is_source(&file) && options.variables.is_empty() {
+    if is_source(&file) && options.variables.is_empty() && !options.executes {
         return Ok(Description {
             file,
             kernels: compile(path, &options.macros)?.kernels.iter().map(|own| facts(own, None)).collect(),
@@ -106,8 +106,7 @@ pub fn describe(path: &Path, options: &KernelOptions) -> Result<Description> {
         graph.launches().iter().map(|own| &**own),
         graph.launches().iter().map(|own| facts(&own.kernel, Some(own))).collect(),
     );
-    let unused = (!options.macros.is_empty() && !is_source(&file))
-        .then(|| Warning::new("ignored-setting", "A spec has its macros in `macros_values`, and takes no --define."));
+    let unused = options.unused_macros(&file);
     Ok(Description {
         file,
         kernels,

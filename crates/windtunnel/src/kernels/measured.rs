@@ -8,7 +8,7 @@ use windtunnel_base::table::{Row, Table};
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_learning::Example;
 use windtunnel_opencl::formula::{Number, Variables};
-use windtunnel_opencl::{Features, Work, estimate};
+use windtunnel_opencl::{Features, Work};
 
 use super::{Catalog, KernelOptions, Launched, MAX_FILE_BYTES, summed};
 use crate::Warning;
@@ -115,7 +115,7 @@ fn from_source(catalog: &mut Catalog, kernel: &str, sizes: &Sizes) -> Result<(Fe
         local: padded(sizes.group_size),
         ..own.launch.clone()
     };
-    Ok((own.features.clone(), estimate(&own.kernel, &launch)))
+    Ok((own.features.clone(), catalog.work(&own.kernel, &launch)?))
 }
 
 pub struct Measured {

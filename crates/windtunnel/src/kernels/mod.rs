@@ -3,9 +3,11 @@
 mod catalog;
 mod dag_file;
 mod describe;
+mod execution;
 mod learn;
 mod lower;
 mod measured;
+mod native;
 mod options;
 mod policy;
 mod problem;
@@ -20,10 +22,12 @@ use std::sync::Arc;
 pub(crate) use catalog::{Catalog, Launched};
 pub(crate) use dag_file::Dialect;
 pub(crate) use describe::{Description, describe, draft_spec};
+pub(crate) use execution::{KernelRun, LaunchRun, Timed, execute, is_checkpoint};
 pub(crate) use learn::{Learned, Scored, learn};
 pub(crate) use lower::Lowered;
+pub(crate) use native::run_for_parent;
 pub(crate) use options::KernelOptions;
-pub(crate) use profile::{Profile, Profiled, measure_for_parent, profile};
+pub(crate) use profile::{Profile, Profiled, profile};
 pub(crate) use random::random_graph;
 pub use schedule::{DeviceLoad, PolicyTime, TaskSchedule, TaskTime, TransferTime, schedule};
 use windtunnel_base::{Diagnostic, Result};
@@ -100,7 +104,7 @@ fn form_of(name: &str, text: &str) -> Option<Form> {
         _ if catalog::is_source(name) => Some(Form::Kernel),
         [count] if count.parse::<u64>().is_ok() => Some(Form::Bare),
         [id, _, ..] if id.parse::<u64>().is_ok() && !first.contains('=') => Some(Form::Dag),
-        _ => (has("__kernel ") || has("kernel void ")).then_some(Form::Kernel),
+        _ => (has("__kernel ") || has("kernel void ") || has("__global__ ")).then_some(Form::Kernel),
     }
 }
 

@@ -8,7 +8,7 @@ use windtunnel_opencl::formula::{Variables, evaluate};
 use super::Dialect;
 use super::policy::Policy;
 use crate::options::choose;
-use crate::{Error, ReadOptions};
+use crate::{Error, ReadOptions, Warning};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct KernelOptions {
@@ -22,6 +22,15 @@ pub(crate) struct KernelOptions {
     /// Each a task, with a device or a class.
     pub pins: Vec<(String, String)>,
     pub model: Option<PathBuf>,
+    /// Whether each launch's work is counted by running it.
+    pub executes: bool,
+}
+
+impl KernelOptions {
+    pub fn unused_macros(&self, file: &str) -> Option<Warning> {
+        let message = "A spec has its macros in `macros_values`, and takes no --define.";
+        (!self.macros.is_empty() && !super::catalog::is_source(file)).then(|| Warning::new("ignored-setting", message))
+    }
 }
 
 /// These apply to graphs of kernels or tasks.
@@ -46,6 +55,13 @@ impl ReadOptions {
             name,
             [("positions", Dialect::Positions), ("indices", Dialect::Indices)].into_iter(),
         )?);
+        Ok(self)
+    }
+
+    /// Says whether the work of each launch is `estimated` from its code, which is the default, or `executed` on seeded buffers.
+    pub fn work(mut self, way: &str) -> Result<Self, Error> {
+        self.of_kernels.executes =
+            choose("way to find a launch's work", way, [("estimated", false), ("executed", true)].into_iter())?;
         Ok(self)
     }
 

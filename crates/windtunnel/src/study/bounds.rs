@@ -65,7 +65,7 @@ impl Study {
         let small: Vec<_> =
             layouts.candidates.iter().filter(|own| own.least_memory <= capacity || !is_wanted).collect();
         let mut probes: Vec<usize> = small.iter().map(|own| own.probe).filter(|&own| own < layouts.probes()).collect();
-        probes.retain(|_| is_wanted && !setup.options.models.is_outside());
+        probes.retain(|_| is_wanted && !setup.options.models.gives_times());
         probes.sort_unstable();
         probes.dedup();
         let (machine, tracing) = (sound_and_warm(setup, &layouts), Some(Tracing::default()));
