@@ -10,7 +10,17 @@ from ._errors import CaptureError, Error, InputError, OutsideError, StuckError
 from ._frameworks import from_jax, from_tensorflow, from_torch, jax_mesh
 from ._graph import Graph, Node
 from ._host import HostTimer
-from ._kernels import TaskSchedule, draft_spec, inspect_kernel, learn, profile_kernel, random_graph, schedule
+from ._kernels import (
+    KernelRun,
+    TaskSchedule,
+    draft_spec,
+    inspect_kernel,
+    learn,
+    profile_kernel,
+    random_graph,
+    run_kernel,
+    schedule,
+)
 from ._machine import Machine, machines
 from ._native import VERSION as _VERSION
 from ._options import Options
@@ -45,6 +55,7 @@ __all__ = [
     "InputError",
     "Inspection",
     "Kernel",
+    "KernelRun",
     "LoadCurve",
     "LocalAction",
     "Machine",
@@ -83,6 +94,7 @@ __all__ = [
     "random_graph",
     "resume",
     "run",
+    "run_kernel",
     "scenario",
     "schedule",
     "search",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -161,6 +162,81 @@ class Learned(Record):
     warnings: Table[Caveat]
 
 
+class LaunchRun(Record):
+    """One launch, with its time if it has one."""
+
+    launch: int
+    node: str
+    kernel: str
+    fidelity: str
+    warp_instructions: int | None
+    cycles: int | None
+    time_s: float | None
+    estimated_error: float | None
+    groups_per_core: int | None
+    limited_by: str | None
+    registers: int | None
+    device_time_s: float | None
+
+
+class LineRun(Record):
+    """One line of a source, with the cycles for which warps waited there."""
+
+    location: str
+    text: str
+    instructions: int
+    stalls: dict[str, int]
+
+
+class BufferRun(Record):
+    """One buffer at the end."""
+
+    name: str
+    type: str
+    elements: int
+    is_written: bool
+    mean: float
+    not_finite: int
+    checksum: str
+
+
+class KernelRun(Record):
+    """What executed kernels did. The fields from `cycles` to `lines` need the cycle level."""
+
+    file: str
+    machine: str | None
+    fidelity: str
+    counts: dict[str, int] | None
+    cycles: int | None
+    time_s: float | None
+    estimated_error: float | None
+    timed_launches: int | None
+    ipc: float | None
+    occupancy: float | None
+    detailed_share: float | None
+    l1_hit_rate: float | None
+    l2_hit_rate: float | None
+    dram_read_bytes: int | None
+    dram_write_bytes: int | None
+    dram_bandwidth: float | None
+    bank_conflicts: int | None
+    stalls: dict[str, int] | None
+    lines: Table[LineRun] | None
+    launches: Table[LaunchRun]
+    buffers: Table[BufferRun]
+    checkpoint_at_launch: int | None
+    resumed_at_launch: int | None
+    warnings: Table[Caveat]
+
+    _arrays: Mapping[str, Any] = {}
+
+    def array(self, name: str) -> Any:
+        """A buffer that `arrays` asked for, as a flat NumPy array."""
+        if name not in self._arrays:
+            raise KeyError(f"{name!r} is not among the `arrays` that were asked for: {list(self._arrays)}")
+        return self._arrays[name]
+
+
 def schedule(
     graph: Workload | Path,
     machine: Machine | Path | None = None,
@@ -186,9 +262,73 @@ def schedule(
 def _ask(
     command: str, path: Path | None, flags: Mapping[str, Any], progress: Callable[[float], object] | None = None
 ) -> tuple[str, str]:
-    refuse_overwriting([flags.get("output")], [path])
+    output = flags.get("output")
+    outputs = list(output.values()) if isinstance(output, Mapping) else [output]
+    refuse_overwriting([*outputs, flags.get("checkpoint"), flags.get("save_times")], [path])
     words = [*command.split(" "), *flags_of(flags, flags), *([] if path is None else ["--", os.fspath(path)])]
     return _native.about_kernels(words, Settings(progress=progress))
+
+
+def _machine_flags(machine: Machine | Path | None, set: Changes | None) -> dict[str, Any]:
+    if machine is None:
+        return {"set": set}
+    own = as_machine(machine, set)
+    return {"machine": own.name, "set": dict(setting.split("=", 1) for setting in settings_of(own._changes))}
+
+
+def run_kernel(
+    kernel: Path,
+    machine: Machine | Path | None = None,
+    *,
+    set: Changes | None = None,
+    fidelity: str | None = None,
+    input: Mapping[str, Any] | None = None,
+    output: Mapping[str, Path] | None = None,
+    arrays: Sequence[str] = (),
+    seed: int | None = None,
+    repeat: int | None = None,
+    swap: Mapping[str, str] | None = None,
+    detail: str | Sequence[str] | None = None,
+    fast_forward: str | None = None,
+    warm_up: int | None = None,
+    device: str | None = None,
+    checkpoint: Path | None = None,
+    checkpoint_at: str | None = None,
+    checkpoint_every: str | None = None,
+    save_times: Path | None = None,
+    max_steps: int | None = None,
+    max_memory: int | str | None = None,
+    timeout: str | None = None,
+    define: Mapping[str, object] | None = None,
+    var: Mapping[str, float] | None = None,
+    kernels: Folders = None,
+    progress: Callable[[float], object] | None = None,
+) -> KernelRun:
+    """Executes a kernel, a graph or a checkpoint of one, as `windtunnel kernel run` does.
+
+    An `input` may also be a NumPy array, and the buffers named in `arrays` come back through `KernelRun.array`.
+    """
+    flags: dict[str, Any] = {"fidelity": fidelity, "seed": seed, "repeat": repeat, "swap": swap, "device": device}
+    flags |= {"detail": detail}
+    flags |= {"fast_forward": fast_forward, "warm_up": warm_up, "checkpoint": checkpoint, "save_times": save_times}
+    flags |= {"checkpoint_at": checkpoint_at, "checkpoint_every": checkpoint_every, "timeout": timeout}
+    flags |= {"max_steps": max_steps, "max_memory": max_memory, "define": define, "var": var, "kernels": kernels}
+    inputs, outputs = dict(input or {}), dict(output or {})
+    with tempfile.TemporaryDirectory() as folder:
+        for place, (name, own) in enumerate(inputs.items()):
+            if not isinstance(own, str | os.PathLike):
+                import numpy
+
+                inputs[name] = f"{folder}/in-{place}.npy"
+                numpy.save(inputs[name], numpy.ascontiguousarray(own))
+        outputs = {name: f"{folder}/out-{place}.npy" for place, name in enumerate(arrays)} | outputs
+        files = {"input": inputs, "output": outputs, **_machine_flags(machine, set)}
+        result = KernelRun._of(_ask("kernel run", kernel, {**flags, **files}, progress))
+        if arrays:
+            import numpy
+
+            result._arrays = {name: numpy.load(outputs[name]) for name in arrays}
+    return result
 
 
 def inspect_kernel(
@@ -197,9 +337,11 @@ def inspect_kernel(
     define: Mapping[str, object] | None = None,
     var: Mapping[str, float] | None = None,
     kernels: Folders = None,
+    work: str | None = None,
 ) -> KernelInspection:
     """The arguments and features of a source, a spec, a graph or a built-in kernel."""
-    return KernelInspection._of(_ask("kernel inspect", kernel, {"define": define, "var": var, "kernels": kernels}))
+    flags = {"define": define, "var": var, "kernels": kernels, "work": work}
+    return KernelInspection._of(_ask("kernel inspect", kernel, flags))
 
 
 def draft_spec(
@@ -237,9 +379,8 @@ def random_graph(
     """Writes a random DAG of built-in kernels, of which the share `balance` is faster on a GPU, and loads it."""
     own = as_machine(machine or DEFAULT_MACHINE, set)
     refuse_overwriting([output], [own.name])
-    changes = dict(setting.split("=", 1) for setting in settings_of(own._changes))
     flags = {"output": output, "size": size, "probability": probability, "balance": balance, "seed": seed}
-    _ask("kernel graph", None, {**flags, "machine": own.name, "set": changes})
+    _ask("kernel graph", None, {**flags, **_machine_flags(own, None)})
     return load(output, machine=own)
 
 
@@ -256,9 +397,10 @@ def learn(
     graphs: int | None = None,
     var: Mapping[str, float] | None = None,
     kernels: Folders = None,
+    work: str | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> Learned:
     """Cross-validates each learner on a table of measured launches, and writes a model to `output`."""
-    network = {"aggregator": aggregator, "layers": layers, "width": width, "graphs": graphs}
+    network = {"aggregator": aggregator, "layers": layers, "width": width, "graphs": graphs, "work": work}
     flags = {"output": output, "hardware": hardware, "scores": scores, "seed": seed, "var": var, "kernels": kernels}
     return Learned._of(_ask("learn", table, {**flags, **network}, progress))

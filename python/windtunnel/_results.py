@@ -172,6 +172,7 @@ class Run(Record):
     model: Model | None
     throughput: Throughput | None
     fidelity: Fidelity | None
+    analytic_operations: list[str] | None
     checkpoint_at_s: float | None
     resumed_at_s: float | None
     packets: Packets | None

@@ -28,6 +28,7 @@ class ReadOptions(TypedDict, total=False):
     dimensions: Sequence[int]
     kernels: Path | Sequence[Path]
     var: Mapping[str, float]
+    work: str
     dialect: str
     times: Path | Sequence[Path]
     policy: str
@@ -46,7 +47,7 @@ def flags_of(options: Mapping[str, object], known: Mapping[str, object]) -> list
         flag = "--" + key.replace("_", "-")
         if isinstance(value, Mapping):
             flags += [f"{flag}={name}={spelt(own)}" for name, own in value.items()]
-        elif key in ("kernels", "times") and isinstance(value, list | tuple):
+        elif key in ("kernels", "times", "detail") and isinstance(value, list | tuple):
             flags += [f"{flag}={own}" for own in value]
         elif value is not None and value is not False:
             flags.append(flag if value is True else f"{flag}={spelt(value)}")

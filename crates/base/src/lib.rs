@@ -25,6 +25,7 @@ pub const MAX_DEVICES: u32 = 1 << 22;
 /// Folds `value` into `state` with the SplitMix64 finaliser (Steele, Lea and Flood, 2014).
 ///
 /// Routes and branch draws rest on it, so it must give the same bits on every platform and release.
+#[inline]
 pub fn mix(state: u64, value: u64) -> u64 {
     let mut bits = (state.rotate_left(23) ^ value).wrapping_add(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

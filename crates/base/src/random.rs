@@ -14,6 +14,7 @@ impl Random {
         Self { seed: mix(mix(0, seed), purpose), drawn: 0 }
     }
 
+    #[inline]
     pub fn bits(&mut self) -> u64 {
         self.drawn += 1;
         mix(self.seed, self.drawn)

@@ -9,9 +9,9 @@ use crate::core::{Candidate, Core, NEVER};
 use crate::costs::{self, Cost, Unit};
 use crate::hierarchy::Hierarchy;
 use crate::issue::Warp;
-use crate::sampling::Sampler;
+use crate::sampling::{Effort, Sampler};
 use crate::warming::Warmer;
-use crate::{Design, Gpu, Line, Occupancy, Outcome, Sampling, Stall};
+use crate::{Design, Gpu, Line, Occupancy, Outcome, Sampling, Stall, Traffic};
 
 /// After so many instructions with no work-group ending, one is run ahead to see whether it ever does.
 const PATIENCE: u64 = 1 << 23;
@@ -41,7 +41,6 @@ pub struct Resident {
     /// Its groups that wait for the others, and those that have ended.
     waiting: usize,
     ended: usize,
-    work: u64,
     /// The latest copies into local memory, each with its slot and its arrival.
     pub copies: VecDeque<(Transfer, usize, u64)>,
 }
@@ -68,6 +67,11 @@ pub struct Launch<'a> {
     /// When the last write is done.
     pub drained: u64,
     pub issued: u64,
+    /// Free ones too.
+    pub timed_steps: u64,
+    /// Clusters that were timed.
+    ended: u64,
+    skipped_sectors: u64,
     probe_at: u64,
     warp_cycles: u64,
     /// By step: its stalls, then how often it was issued.
@@ -107,6 +111,9 @@ impl<'a> Launch<'a> {
             now: 0,
             drained: 0,
             issued: 0,
+            timed_steps: 0,
+            ended: 0,
+            skipped_sectors: 0,
             probe_at: PATIENCE,
             warp_cycles: 0,
             stalls: vec![[0; Stall::COUNT + 1]; program.steps.len()],
@@ -123,18 +130,27 @@ impl<'a> Launch<'a> {
     }
 
     fn skip_waves(&mut self, goes_on: &mut dyn FnMut(f64) -> bool) -> Result<(), Fault> {
-        while self.sampler.skips(self.next_cluster, self.now) {
+        let steps = if self.sampler.sampling == Sampling::Ends {
+            self.ended
+        } else {
+            self.timed_steps + self.hierarchy.traffic.sectors
+        };
+        let timed = Effort { steps, memory: self.hierarchy.memory_cycles(&self.hierarchy.traffic) };
+        while self.sampler.skips(self.next_cluster, self.now, timed) {
             let (program, wave, share) =
                 (self.context.program, self.sampler.wave, self.next_cluster as f64 / self.total() as f64);
             if self.sampler.sampling == Sampling::Ends {
-                self.sampler.skipped += wave;
+                self.sampler.skipped.steps += wave;
             } else {
                 let (mut cluster, mut warmer) = (Cluster::new(program), Warmer::new(self.hierarchy.l2, program));
                 for index in self.next_cluster..self.next_cluster + wave {
-                    self.sampler.skipped +=
+                    self.sampler.skipped.steps +=
                         cluster.run(index, &mut self.context, &mut warmer, &mut || goes_on(share))?;
                 }
-                self.hierarchy.traffic.sectors += warmer.finish().sectors;
+                let traffic = warmer.finish();
+                self.skipped_sectors += traffic.sectors;
+                self.sampler.skipped.steps += traffic.sectors;
+                self.sampler.skipped.memory += self.hierarchy.memory_cycles(&traffic);
                 goes_on(share).then_some(()).ok_or(Fault::Cancelled)?;
             }
             self.next_cluster += wave;
@@ -203,12 +219,11 @@ impl<'a> Launch<'a> {
         if self.slots[slot].running > 0 {
             return Ok(());
         }
-        let (id, steps, meeting) =
-            (self.slots[slot].cluster, self.group(slot).steps, self.group(slot).meeting(program)?);
+        let (id, meeting) = (self.slots[slot].cluster, self.group(slot).meeting(program)?);
         let own = &mut self.clusters[id];
         match meeting {
             Stop::Barrier(Scope::Cluster) => own.waiting += 1,
-            Stop::End => (own.ended, own.work) = (own.ended + 1, own.work + steps),
+            Stop::End => own.ended += 1,
             _ => return self.wake_group(slot, keys.barrier_latency, Stall::Barrier),
         }
         if own.waiting == own.slots.len() {
@@ -221,7 +236,7 @@ impl<'a> Launch<'a> {
         } else if own.ended == own.slots.len() {
             let own = self.clusters.remove(id);
             own.slots.iter().for_each(|&slot| self.cores[self.slots[slot].core].free.push(slot));
-            self.sampler.ended += if self.sampler.sampling == Sampling::Ends { 1 } else { own.work };
+            self.ended += 1;
             (self.dispatch_at, self.probe_at) = (self.dispatch_at.min(self.now + 1), self.issued + PATIENCE);
         } else if own.waiting + own.ended == own.slots.len() {
             return own
@@ -315,7 +330,10 @@ impl<'a> Launch<'a> {
             timed_cycles,
             estimated_error: error / cycles as f64,
             counts: self.context.tally.counts(program),
-            traffic: self.hierarchy.traffic,
+            traffic: Traffic {
+                sectors: self.hierarchy.traffic.sectors + self.skipped_sectors,
+                ..self.hierarchy.traffic
+            },
             occupancy: self.occupancy,
             warp_cycles: self.warp_cycles,
             lines: lines.into_values().collect(),

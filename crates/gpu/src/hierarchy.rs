@@ -63,6 +63,11 @@ impl<'a> Hierarchy<'a> {
         }
     }
 
+    /// For how long memory is busy with it.
+    pub fn memory_cycles(&self, traffic: &Traffic) -> f64 {
+        (traffic.dram_reads + traffic.dram_writes) as f64 * self.sector_cycles[2]
+    }
+
     /// When so many sectors have come through the port alone.
     pub fn through_port(&self, port: &mut Server, now: u64, sectors: u64) -> u64 {
         port.book(now, sectors as f64 * self.sector_cycles[0]);

@@ -115,6 +115,7 @@ impl Launch<'_> {
                 continue;
             };
             let step = &program.steps[at as usize];
+            self.timed_steps += 1;
             let mut due = step
                 .inputs
                 .iter()

@@ -54,7 +54,7 @@ impl Observer for Warmer<'_> {
     }
 
     fn access(&mut self, access: &Access) {
-        if access.is_in_buffer {
+        if access.is_in_buffer && !self.program.steps[self.at].is_free {
             Tracer::new(&mut self.trace, self.program, 1).coalesce(access, false);
         }
     }

@@ -47,7 +47,7 @@ pub enum Action {
     Compute(Function),
     /// Along an axis. For the local id, axis 3 counts through the whole group.
     Query(Query, u8),
-    /// From its input plus `offset`, into each output in turn, of `bytes` each.
+    /// From its input plus `offset`, into each output in turn, of `bytes` each. A second input is only waited for.
     Load {
         bytes: u8,
         offset: u64,

@@ -19,7 +19,7 @@ mod rows;
 
 pub use code::{Action, Combination, Place, Scope, Step};
 pub use counts::{Counts, Tally, count_work};
-pub use execute::{Access, Cluster, Context, Group, Observer, Stop, Transfer, run};
+pub use execute::{Access, Cluster, Context, Group, Observer, Stop, Transfer, run, run_unobserved};
 pub use function::{Function, Operation};
 pub use memory::{Buffer, Memory};
 pub use program::{Program, Settings};

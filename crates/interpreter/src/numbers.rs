@@ -9,11 +9,13 @@ fn spare_bits(scalar: Scalar) -> u32 {
 }
 
 /// Of an integer.
+#[inline]
 pub fn whole(bits: u64, scalar: Scalar) -> i128 {
     let spare = spare_bits(scalar);
     if scalar.is_signed() { ((bits << spare) as i64 >> spare).into() } else { bits.into() }
 }
 
+#[inline]
 pub fn real(bits: u64, scalar: Scalar) -> f64 {
     match scalar {
         Scalar::Half => f16::from_bits(bits as u16).to_f64(),
@@ -29,6 +31,7 @@ pub fn saturated(value: i128, scalar: Scalar) -> i128 {
 }
 
 /// An integer wraps.
+#[inline]
 pub fn of_whole(value: i128, scalar: Scalar) -> u64 {
     match scalar {
         Scalar::Bool => u64::from(value != 0),
@@ -39,6 +42,7 @@ pub fn of_whole(value: i128, scalar: Scalar) -> u64 {
 }
 
 /// An integer is cut towards zero, and saturates.
+#[inline]
 pub fn of_real(value: f64, scalar: Scalar) -> u64 {
     match scalar {
         Scalar::Bool => u64::from(value != 0.0),
@@ -67,6 +71,7 @@ pub fn read(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
+#[inline]
 pub fn write(bytes: &mut [u8], bits: u64) {
     bytes.copy_from_slice(&bits.to_le_bytes()[..bytes.len()]);
 }

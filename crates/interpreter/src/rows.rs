@@ -132,7 +132,17 @@ pub fn of(function: Function) -> Option<RowFunction> {
         (_, Scalar::UInt | Scalar::Bool) => of_integers!(u32, function),
         (_, Scalar::Long) => of_integers!(i64, function),
         (_, Scalar::ULong) => of_integers!(u64, function),
-        (_, Scalar::Float) => of_floats!(f32, function),
+        // These may differ from their slow twins in the last bit.
+        (_, Scalar::Float) => match function.name() {
+            "exp" => row!(f32, |x, _, _| libm::expf(x)),
+            "exp2" => row!(f32, |x, _, _| libm::exp2f(x)),
+            "pow" => row!(f32, |x, y, _| libm::powf(x, y)),
+            "powr" => row!(f32, |x, y, _| if x < 0.0 { f32::NAN } else { libm::powf(x, y) }),
+            "log" => row!(f32, |x, _, _| libm::logf(x)),
+            "sin" => row!(f32, |x, _, _| libm::sinf(x)),
+            "cos" => row!(f32, |x, _, _| libm::cosf(x)),
+            _ => of_floats!(f32, function),
+        },
         (_, Scalar::Double) => of_floats!(f64, function),
         _ => None,
     }

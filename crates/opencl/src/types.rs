@@ -36,6 +36,7 @@ impl Scalar {
         (Self::Double, "double", 8),
     ];
 
+    #[inline]
     pub fn bytes(self) -> u64 {
         Self::ALL[self as usize].2
     }

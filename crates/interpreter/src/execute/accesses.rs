@@ -21,10 +21,15 @@ struct Found<'a> {
 
 #[inline(always)]
 fn gather<const BYTES: usize>(data: &[u8], offsets: &Row, out: &mut Row) {
-    for (value, &offset) in out.iter_mut().zip(offsets) {
-        let mut bytes = [0; 8];
-        bytes[..BYTES].copy_from_slice(&data[offset as usize..offset as usize + BYTES]);
-        *value = u64::from_le_bytes(bytes);
+    let Some(last) = data.len().checked_sub(BYTES) else { return };
+    let one = |offset: u64| {
+        // The offsets are within bounds. Saying so without a branch lets the loads overlap.
+        let (start, mut bytes) = ((offset as usize).min(last), [0; 8]);
+        bytes[..BYTES].copy_from_slice(&data[start..start + BYTES]);
+        u64::from_le_bytes(bytes)
+    };
+    for (values, &[a, b, c, d, e, f, g, h]) in out.as_chunks_mut().0.iter_mut().zip(offsets.as_chunks().0) {
+        *values = [one(a), one(b), one(c), one(d), one(e), one(f), one(g), one(h)];
     }
 }
 
@@ -106,7 +111,8 @@ impl<'b, O: Observer> Turn<'_, 'b, O> {
         let pointer = pointers[first].wrapping_add(offset);
         let region = self.locate(step, row * ROW + first, pointer, bytes, writes)?.0;
         let (shift, last) = (offset.wrapping_sub(start_of(region_of(pointer))), region.bytes - bytes);
-        let mut offsets = pointers.map(|own| own.wrapping_add(shift));
+        let mut offsets = [0; ROW];
+        offsets.iter_mut().zip(pointers).for_each(|(own, pointer)| *own = pointer.wrapping_add(shift));
         // The top bit is set by an offset that is negative, or past the last.
         if offsets.iter().fold(0, |all, &own| all | own | last.wrapping_sub(own)) >> 63 != 0 {
             let outside = offsets.iter().rev().fold(0, |bits, &own| bits << 1 | u32::from(own > last));

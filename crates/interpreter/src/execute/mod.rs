@@ -137,6 +137,11 @@ impl Cluster {
     }
 }
 
+/// As [`run`], with nobody looking on.
+pub fn run_unobserved(context: &mut Context, goes_on: &mut dyn FnMut(f64) -> bool) -> Result<(), Fault> {
+    run(context, &mut (), goes_on)
+}
+
 /// Runs a whole launch, one cluster after another. `goes_on` hears of the share that is done.
 pub fn run(
     context: &mut Context,

@@ -128,8 +128,10 @@ pub struct Turn<'a, 'b, O> {
 }
 
 /// The rows of 32 lanes that have one in `mask`, each with its own part of that.
+#[inline(always)]
 pub fn rows_of(mask: u64) -> impl Iterator<Item = (usize, u32)> {
-    [(0, mask as u32), (1, (mask >> ROW) as u32)].into_iter().filter(|own| own.1 != 0)
+    (usize::from(mask as u32 == 0)..1 + usize::from(mask >> ROW != 0))
+        .map(move |row| (row, (mask >> (row * ROW)) as u32))
 }
 
 impl<O: Observer> Turn<'_, '_, O> {

@@ -10,6 +10,8 @@ use crate::memory::{Region, region_of};
 /// The registers that one batch may fill, and the steps within which its loads are sought.
 const MAX_WORDS: u32 = 16;
 const MAX_DISTANCE: usize = 256;
+/// Of one load.
+const WIDEST_BYTES: u64 = 16;
 
 impl Code {
     /// Accesses may overlap if this is `None` for either, or equal. All buffers count as one, as they do without `restrict`.
@@ -66,13 +68,47 @@ impl Code {
         chosen.into_iter().map(|own| own.1).collect()
     }
 
+    fn is_aligned(&self, pointer: Value) -> bool {
+        match self.origin(pointer) {
+            Origin::Constant(bits) => bits.is_multiple_of(WIDEST_BYTES),
+            Origin::Computed(own, [base, _, stride]) if own.operation == Operation::Offset => {
+                self.is_aligned(stride) && self.is_aligned(base)
+            }
+            _ => false,
+        }
+    }
+
+    /// A compiler would make one instruction of two loads from one place, or from one aligned vector of local memory.
+    /// The second still runs and counts, but is free and ready with the first.
+    fn merge(&self, batch: &mut [Step], regions: &[Region]) {
+        let key = |own: &Step| {
+            let Action::Load { bytes, offset } = own.action else { return None };
+            let is_local = self.memory_of(own.inputs[0], regions).is_some_and(|own| regions[own].space == Space::Local);
+            let bytes = u64::from(bytes) * own.outputs.len() as u64;
+            let is_part = is_local && self.is_aligned(own.inputs[0]) && offset % WIDEST_BYTES + bytes <= WIDEST_BYTES;
+            (!own.is_free)
+                .then_some((own.inputs[0], if is_part { [offset / WIDEST_BYTES, 0] } else { [offset, bytes] }))
+        };
+        for later in 1..batch.len() {
+            if let Some(first) =
+                key(&batch[later]).and_then(|own| batch[..later].iter().find(|other| key(other) == Some(own)))
+            {
+                let twin = first.outputs[0];
+                batch[later].inputs.push(twin);
+                batch[later].is_free = true;
+            }
+        }
+    }
+
     pub(super) fn gather_loads(&mut self, regions: &[Region]) {
         for block in self.order.clone() {
             let mut waiting = Vec::from_iter(std::mem::take(&mut self.blocks[block].steps).into_iter().map(Some));
             for first in 0..waiting.len() {
                 let is_load = waiting[first].as_ref().is_some_and(|own| matches!(own.action, Action::Load { .. }));
                 let batch = if is_load { self.batch(&waiting[first..], regions) } else { vec![0] };
-                self.blocks[block].steps.extend(batch.into_iter().filter_map(|index| waiting[first + index].take()));
+                let mut batch = Vec::from_iter(batch.into_iter().filter_map(|index| waiting[first + index].take()));
+                self.merge(&mut batch, regions);
+                self.blocks[block].steps.extend(batch);
             }
         }
     }

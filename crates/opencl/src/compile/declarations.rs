@@ -153,7 +153,11 @@ impl Compiler<'_> {
                 self.expect("]").and_then(|()| self.expect("="))?;
             }
             let (inner, at) = member(index).ok_or_else(|| self.unexpected("`}`"))?;
-            let is_whole = matches!(self.look_up(&self.peek().text), Some(&Symbol::Storage(own)) if self.kernel.storage[own].ty == inner && !self.ahead(1).is("."));
+            let is_whole = match self.look_up(&self.peek().text) {
+                Some(&Symbol::Storage(own)) => self.kernel.storage[own].ty == inner && !self.ahead(1).is("."),
+                Some(Symbol::Function(own)) => own.returns == inner,
+                _ => false,
+            };
             match inner {
                 Type::Array(..) | Type::Record(_) if !self.peek().is("{") && !is_whole => {
                     self.nested(|own| own.members(&inner, offset + at, content, false))?

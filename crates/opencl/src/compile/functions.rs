@@ -9,7 +9,7 @@ use crate::{flow, ssa};
 pub struct Function {
     name: Token,
     parameters: Vec<(Rc<str>, Type)>,
-    returns: Type,
+    pub returns: Type,
     group_size: Option<[u64; 3]>,
     cluster_size: Option<u64>,
     /// Its tokens, with its braces.

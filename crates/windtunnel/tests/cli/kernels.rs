@@ -163,7 +163,7 @@ fn every_built_in_kernel_runs_on_a_real_device() {
     desk.write("all", format!("{}\n{}", names.len(), names.concat()));
     desk.text("kernel profile all --device cpu --repeats 1 --output times");
     let result = desk.json("schedule all --times times --policy all-cpu");
-    assert!(names.len() == 25 && list(&result["tasks"]).iter().all(|own| own["time_source"] == "profile"));
+    assert!(names.len() == 28 && list(&result["tasks"]).iter().all(|own| own["time_source"] == "profile"));
     let seconds = |size: u32| {
         number(&desk.json(&format!("kernel profile matmul --device cpu --var dataset={size}"))["rows"][0]["time_s"])
     };

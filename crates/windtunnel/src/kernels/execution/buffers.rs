@@ -40,6 +40,9 @@ fn filled(element: Scalar, bytes: u64, mut number: impl FnMut(usize) -> u64) -> 
 /// Evenly from 0 to just under `bound`. By default that is 1 for floats, and 2 for integers, which may be indices.
 pub fn seeded(element: Scalar, bytes: u64, bound: Option<u64>, seed: u64, buffer: u64) -> Vec<u8> {
     let (mut random, bound) = (Random::new(seed, buffer), bound.unwrap_or(if element.is_float() { 1 } else { 2 }));
+    if (element, bound) == (Scalar::Float, 1) {
+        return filled(element, bytes, |_| (((random.bits() >> 40) as i32) as f32 / (1 << 24) as f32).to_bits().into());
+    }
     // With no more digits than the type has, none rounds up to 1.
     let digits = if element == Scalar::Half { 11 } else { 24 };
     filled(element, bytes, |_| match element.is_float() {

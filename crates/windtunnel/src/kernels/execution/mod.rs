@@ -23,6 +23,9 @@ use super::profile::{Profiled, write_times};
 use crate::flags::{ExecuteFlags, Level};
 use crate::{Error, Options, Warning};
 
+/// Of `--detail auto`.
+const TARGET_ERROR: f64 = 0.03;
+
 /// Of each launch.
 fn ways(state: &State) -> Result<Vec<Way>> {
     let Progress { plan, wishes, .. } = &state.progress;
@@ -176,6 +179,12 @@ pub(crate) fn execute(flags: &ExecuteFlags, options: &Options) -> Result<KernelR
     }));
     warnings
         .extend(state.machine.iter().filter(|_| timed.is_some()).flat_map(|own| Warning::of_machine(&own.description)));
+    warnings.extend(timed.iter().filter(|own| own.estimated_error > TARGET_ERROR).map(|own| {
+        Warning::new(
+            "missed-target",
+            format!("The estimated error is {:.1}%. Without --detail there is none.", 100.0 * own.estimated_error),
+        )
+    }));
     let is_unwritten = flags.checkpoint.is_some() && checkpoint_at_launch.is_none();
     warnings.extend(
         is_unwritten.then(|| {

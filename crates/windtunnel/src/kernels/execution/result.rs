@@ -8,6 +8,7 @@ use windtunnel_base::mix;
 use windtunnel_gpu::{Design, Outcome, Stall, Traffic};
 use windtunnel_interpreter::numbers::{read, real};
 use windtunnel_interpreter::{Counts, Memory, Program};
+use windtunnel_opencl::types::Scalar;
 
 use super::plan::Plan;
 use crate::Warning;
@@ -203,19 +204,29 @@ impl Books {
     }
 }
 
+/// Of floats, in eight sums that run side by side. `None` unless all are finite.
+fn finite_sum(bytes: &[u8]) -> Option<f64> {
+    let ((rows, rest), mut sums) = (bytes.as_chunks::<4>().0.as_chunks::<8>(), [0.0; 8]);
+    let mut add =
+        |row: &[[u8; 4]]| sums.iter_mut().zip(row).for_each(|(sum, &own)| *sum += f64::from(f32::from_le_bytes(own)));
+    rows.iter().for_each(|row| add(row));
+    add(rest);
+    Some(sums.iter().sum::<f64>()).filter(|own| own.is_finite())
+}
+
 pub fn buffers(plan: &Plan, memory: &Memory) -> Vec<BufferRun> {
     let one = |(array, buffer): (&super::plan::Array, &windtunnel_interpreter::Buffer)| {
-        let (element, mut sum, mut finite) = (array.scalar(), 0.0, 0);
-        let mut add = |bits: u64| {
-            Some(real(bits, element))
-                .filter(|own| own.is_finite())
-                .into_iter()
-                .for_each(|own| (sum, finite) = (sum + own, finite + 1))
+        let element = array.scalar();
+        let add =
+            |(sum, count): (f64, u64), own: f64| if own.is_finite() { (sum + own, count + 1) } else { (sum, count) };
+        let (sum, finite) = match element {
+            Scalar::Float if let Some(sum) = finite_sum(&buffer.bytes) => (sum, array.bytes / 4),
+            _ => buffer
+                .bytes
+                .chunks_exact(element.bytes() as usize)
+                .map(|own| real(read(own), element))
+                .fold((0.0, 0), add),
         };
-        match element.bytes() {
-            4 => buffer.bytes.as_chunks().0.iter().for_each(|&own| add(u32::from_le_bytes(own).into())),
-            size => buffer.bytes.chunks_exact(size as usize).for_each(|own| add(read(own))),
-        }
         let (words, rest) = buffer.bytes.as_chunks();
         // Each word is mixed with its place by itself, so that the sum runs at the speed of memory.
         let checksum = (1..)

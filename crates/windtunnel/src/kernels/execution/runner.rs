@@ -105,7 +105,7 @@ impl Runner<'_> {
             let mut context = Context::new(program, memory);
             match self.gpu.as_mut().filter(|_| way == Way::WarmUp) {
                 Some(gpu) => gpu.warm(&mut context, goes_on).map(drop),
-                None => windtunnel_interpreter::run(&mut context, &mut (), goes_on),
+                None => windtunnel_interpreter::run_unobserved(&mut context, goes_on),
             }
             .map_err(failed)?;
             let counts = context.tally.counts(program);
