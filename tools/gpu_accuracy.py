@@ -75,9 +75,7 @@ def growth(file: str, folder: str) -> None:
 
     each = pandas.Series({name: correlation(rows) for name, rows in table.groupby("kernel") if len(rows) >= 4})
     print(f"{len(table)} launches of {table['kernel'].nunique()} kernels: rank correlation {correlation(table):.2f}")
-    print(
-        f"Within each of {len(each)} kernels with four sizes or more: median {each.median():.2f}, least {each.min():.2f}"
-    )
+    print(f"In each of {len(each)} kernels with four sizes or more: median {each.median():.2f}, least {each.min():.2f}")
 
 
 if __name__ == "__main__":

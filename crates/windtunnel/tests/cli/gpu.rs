@@ -88,18 +88,13 @@ fn reads_reach_the_width_of_each_level_unless_few_may_miss() {
     let bench = Bench::new(
         "float4 sum = 0; for (int k = 0; k < n; k++) sum += vload4((k * 4096 + i) & (m - 1), data); data[i] = sum.x;",
     );
-    let width = |bytes: u32, more: &str| {
-        65536.0
-            / bench.slope(
-                64,
-                &format!(
-                    "items=4096 group=256 words={} m={} .integer_lanes=512 {more}",
-                    (bytes / 4).max(4096),
-                    bytes / 16
-                ),
-            )
+    let width_with = |items: u32, bytes: u32, more: &str| {
+        let settings = format!("items={items} group=256 words={} m={}", (bytes / 4).max(items), bytes / 16);
+        16.0 * f64::from(items) / bench.slope(64, &format!("{settings} .integer_lanes=512 {more}"))
     };
-    assert_near(width(8 << 10, ""), 4.0 * 128.0, 0.03);
+    let width = |bytes, more| width_with(4096, bytes, more);
+    // In round-robin order the warps compute addresses all at once, and meanwhile L1 is idle.
+    assert_near(width_with(8192, 8 << 10, ".scheduling=greedy-then-oldest"), 4.0 * 128.0, 0.03);
     assert_near(width(128 << 10, ".l1=0"), 192.0, 0.1);
     assert_near(width(128 << 10, ".l1=0 .port_width=16"), 4.0 * 16.0, 0.03);
     assert_near(width(8 << 20, ""), 128.0, 0.03);
