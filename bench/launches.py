@@ -36,7 +36,8 @@ def load(path: Path, given: dict[str, int]) -> Launch:
         kind = own["type"].rstrip("0123456789")
         count = value(own["size"]) * int(own["type"][len(kind) :] or 1)
         scale = (0.01 if "small" in given else 1) if "f" in TYPES[kind] else 1000
-        return (random.random(count) * scale * is_input).astype(TYPES[kind])
+        values: NDArray[Any] = random.random(count) * scale * is_input
+        return values.astype(TYPES[kind])
 
     arguments: dict[int, Any] = {}
     for key in ("inputBuffers", "ioBuffers", "outputBuffers"):

@@ -84,6 +84,7 @@ mod tests {
             memory_efficiency: 0.5,
             launch_overhead: Picos::from_seconds(0.25),
             chip: None,
+            cycle: None,
             cost: None,
         }
     }

@@ -58,7 +58,8 @@ fn the_manual_names_every_key() {
             _ => Vec::new(),
         }
     }
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/machines.md")).unwrap();
+    let page = |name| std::fs::read_to_string(format!("{}/../../docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let manual = page("machines") + &page("gpu");
     let keys = keys(&read(EVERY_KEY, &[]).unwrap().resolved);
     for word in keys.iter().map(String::as_str).chain(PRESETS.iter().map(|preset| preset.name)) {
         assert!(

@@ -95,7 +95,8 @@ fn reads_reach_the_width_of_each_level_unless_few_may_miss() {
     let width = |bytes, more| width_with(4096, bytes, more);
     // In round-robin order the warps compute addresses all at once, and meanwhile L1 is idle.
     assert_near(width_with(8192, 8 << 10, ".scheduling=greedy-then-oldest"), 4.0 * 128.0, 0.03);
-    assert_near(width(128 << 10, ".l1=0"), 192.0, 0.1);
+    // Lines go to slices by a hash, so only many of them load the slices evenly.
+    assert_near(width(2 << 20, ".l1=0 .l2=16MiB"), 192.0, 0.03);
     assert_near(width(128 << 10, ".l1=0 .port_width=16"), 4.0 * 16.0, 0.03);
     assert_near(width(8 << 20, ""), 128.0, 0.03);
     // Little's law.
