@@ -7,5 +7,5 @@ export default [
   js.configs.recommended,
   ...typescript.configs.strict,
   { files: ["src/**"], rules: { "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }] } },
-  { files: ["tests/**"], languageOptions: { globals } },
+  { files: ["bench/**", "tests/**"], languageOptions: { globals } },
 ];

@@ -31,6 +31,10 @@ export function card(title: string, note: string, ...children: Child[]): HTMLEle
   );
 }
 
+export function pair(...cards: HTMLElement[]): HTMLElement {
+  return html("div", { class: "pair" }, ...cards);
+}
+
 export function empty(text: string): HTMLElement {
   return html("p", { class: "empty" }, text);
 }

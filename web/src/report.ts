@@ -1,7 +1,7 @@
 // The page that `run --report` writes.
 
 import type { Report } from "./data";
-import { html } from "./dom";
+import { html, pair } from "./dom";
 import { count, fileName } from "./format";
 import { memory, roofline } from "./views/device";
 import { fabric, hottestLinks, matrix } from "./views/network";
@@ -11,7 +11,6 @@ import { timeline } from "./views/timeline";
 
 const report = JSON.parse(document.getElementById("data")?.textContent ?? "") as Report;
 const { run } = report;
-const pair = (...cards: HTMLElement[]): HTMLElement => html("div", { class: "pair" }, ...cards);
 
 document.body.append(
   html(

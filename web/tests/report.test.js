@@ -6,20 +6,12 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
-import { fileURLToPath, pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
+import { pathToFileURL } from "node:url";
+import { browser, ROOT } from "./browser.js";
 
-const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 const STEP = ["examples/step.hlo", "--devices=512", "--set=fabric.scale_out.bandwidth=50Gb/s"];
 const folder = mkdtempSync(join(tmpdir(), "report-"));
-const browser = await chromium.launch({
-  executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
-  args: ["--disable-background-networking", "--disable-component-update"],
-});
-after(async () => {
-  await browser.close();
-  rmSync(folder, { recursive: true });
-});
+after(() => rmSync(folder, { recursive: true }));
 
 /** Calls `look` with the page and the run's JSON, and requires that the page neither fails nor asks for anything. */
 async function open(words, look, settings = {}) {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use crate::{Diagnostic, Result};
+use crate::{Diagnostic, Result, confinement};
 
 /// The largest workload, after decompression. Readers keep 32-bit offsets into it.
 pub const MAX_WORKLOAD_BYTES: u64 = 2 << 30;
@@ -18,7 +18,7 @@ const GZIP: &[u8] = &[0x1f, 0x8b];
 /// The result has `\n` line ends and no byte-order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let read = || {
-        let file = File::open(path)?;
+        let file = open(path)?;
         let length = file.metadata()?.len();
         if length > limit {
             return Err(too_large(limit));
@@ -31,7 +31,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 /// The first `length` bytes of a file, gzip or not, or all of them if it has fewer.
 pub fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
     let read = || {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::with_capacity(length.min(1 << 15) as usize));
+        let (mut file, mut bytes) = (open(path)?, Vec::with_capacity(length.min(1 << 15) as usize));
         (&mut file).take(length.min(1 << 15)).read_to_end(&mut bytes)?;
         if bytes.starts_with(GZIP) {
             let head = io::Cursor::new(std::mem::take(&mut bytes));
@@ -57,6 +57,10 @@ pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
 /// The text that `start`, the first bytes of a file, stands for; `None` if it is binary.
 pub fn start_as_text(start: &[u8]) -> Option<String> {
     decode(start, start.len(), u64::MAX - 1).ok()
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    confinement::check(path).and_then(|()| File::open(path))
 }
 
 fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
@@ -142,6 +146,7 @@ fn unify_line_ends(bytes: &mut Vec<u8>) {
 /// Replaces `path` in one step, so that a reader or a crash never meets half a file. A name that ends
 /// in `.gz` is compressed.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    confinement::check(path)?;
     let mut packed = Vec::new();
     if path == Path::new("-") {
         return Err(io::Error::other("for standard output, name /dev/stdout"));

@@ -1,6 +1,7 @@
 //! Units, ids, diagnostics and text files. This crate knows nothing else in Windtunnel.
 
 mod calendar;
+pub mod confinement;
 mod diagnostic;
 pub mod files;
 mod ids;

@@ -130,7 +130,7 @@ impl Preprocessor<'_> {
         let path = Path::new(from).with_file_name("").join(name.trim_matches(['"', '<', '>']));
         let name = path.display().to_string();
         let known = self.known.iter().find(|own| own.0 == name).map(|own| own.1.clone());
-        let is_absent = known.is_none() && !path.is_file();
+        let is_absent = known.is_none() && !windtunnel_base::confinement::is_file(&path);
         // The host's and the toolkit's headers.
         if self.files.is_cuda && (is_plain || name.contains("_runtime")) && is_absent {
             return Ok(());

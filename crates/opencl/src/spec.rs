@@ -33,6 +33,8 @@ pub struct BufferSpec {
 #[derive(Clone, Debug)]
 pub struct Spec {
     pub file: String,
+    /// As it was written.
+    pub stated: Value,
     pub name: String,
     pub source: String,
     pub description: String,
@@ -196,7 +198,7 @@ impl Spec {
     }
 
     fn read(file: &str, value: Value) -> Result<Self> {
-        let (mut own, none) = (Fields::of(value)?, Variables::new());
+        let (mut own, none) = (Fields::of(value.clone())?, Variables::new());
         if let Some(version) = own.count("version")?.filter(|&own| own != 1) {
             return Err(Diagnostic::new(format!("this Windtunnel reads specs of version 1, not {version}")));
         }
@@ -219,6 +221,7 @@ impl Spec {
         };
         let spec = Self {
             file: file.into(),
+            stated: value,
             name: own.required("name")?,
             source: own.required("src")?,
             description: own.text("description").unwrap_or_default(),

@@ -53,6 +53,7 @@ mod report;
 mod run;
 mod runtime;
 mod scenario;
+mod studio;
 #[doc(hidden)]
 pub mod study;
 mod subject;

@@ -13,6 +13,7 @@ use crate::explain::{Traced, describe};
 
 const SCRIPT: &str = include_str!("../assets/report.js");
 const STYLE: &str = include_str!("../assets/report.css");
+const DATA: &str = "<script type=\"application/json\" id=\"data\">";
 /// The most kernels on the roofline.
 const KERNELS: usize = 200;
 
@@ -44,6 +45,11 @@ fn roofline(traced: &Traced, ops: &IdVec<OpId, OpTimes>) -> Value {
     json!({"kernels": kernels, "roofs": roofs, "memory_bandwidth": device.memory_bandwidth, "unplaced_s": unplaced_s})
 }
 
+/// The JSON that a page holds.
+pub(crate) fn data_of(page: &str) -> &str {
+    page.split_once(DATA).and_then(|own| own.1.split_once('<')).map_or("", |own| own.0)
+}
+
 pub(crate) fn page(run: &Run, traced: &Traced, ops: &IdVec<OpId, OpTimes>, timeline: &Timeline) -> String {
     let causes = run.explanation.iter().flat_map(|own| &own.causes);
     let names: Vec<_> = causes.map(|own| describe(&own.cause, own.fabric.as_deref())).collect();
@@ -70,6 +76,6 @@ pub(crate) fn page(run: &Run, traced: &Traced, ops: &IdVec<OpId, OpTimes>, timel
          <meta http-equiv=\"Content-Security-Policy\" \
          content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
          <title>{title}</title>\n<style>{STYLE}</style>\n<body>\n<noscript>This report needs JavaScript.</noscript>\n\
-         <script type=\"application/json\" id=\"data\">{data}</script>\n<script>{SCRIPT}</script>\n</body>\n</html>\n"
+         {DATA}{data}</script>\n<script>{SCRIPT}</script>\n</body>\n</html>\n"
     )
 }

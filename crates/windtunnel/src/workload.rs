@@ -149,6 +149,7 @@ impl Workload {
 
     /// Reads a file or a folder of HLO, StableHLO, Chakra or PyTorch traces, ParaGraph graphs, a GOAL
     /// schedule, a model workload, a graph of kernels or a Windtunnel graph. The content decides which.
+    /// A name that is no file may be that of a model, such as `llama3-70b`.
     pub fn load(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
         load(path.as_ref(), options).map_err(Error::input)
     }
@@ -180,8 +181,18 @@ impl Workload {
     }
 }
 
+/// A name that is no file may be that of a model's preset.
+pub(crate) fn preset_text(path: &Path) -> Option<String> {
+    let name = windtunnel_models::presets().find(|own| path.as_os_str().eq_ignore_ascii_case(own) && !path.exists())?;
+    Some(format!("[model]\npreset = \"{name}\"\n"))
+}
+
 fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
     let (name, common) = (path.display().to_string(), &options.common);
+    windtunnel_base::confinement::check(path).map_err(|error| Diagnostic::new(error.to_string()).in_file(&name))?;
+    if let Some(text) = preset_text(path) {
+        return options.refuse_those_of_chakra(&name).and_then(|()| read_any(&name, &text, options));
+    }
     let found = source::find(path, common.devices.is_some())?;
     if found.format != Format::Chakra {
         options.refuse_those_of_chakra(&name)?;

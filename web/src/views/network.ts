@@ -78,14 +78,15 @@ export function hottestLinks(run: Run): HTMLElement {
   return card("Hottest links", "One direction each. Numbers are devices.", listing);
 }
 
-export function fabric(picture: string | null): HTMLElement {
-  // As an image, it can neither run a script nor take this page's styles.
-  const image =
-    picture &&
-    html("img", {
-      class: "fabric",
-      alt: "The fabrics, coloured by load",
-      src: `data:image/svg+xml,${encodeURIComponent(picture)}`,
-    });
-  return card("Fabric, by load", "", image ?? empty("One device uses no fabric."));
+/** As an image, it can neither run a script nor take this page's styles. */
+export function picture(drawing: string, alt: string): HTMLElement {
+  return html("img", { class: "fabric", alt, src: `data:image/svg+xml,${encodeURIComponent(drawing)}` });
+}
+
+export function fabric(drawing: string | null): HTMLElement {
+  return card(
+    "Fabric, by load",
+    "",
+    drawing ? picture(drawing, "The fabrics, coloured by load") : empty("One device uses no fabric."),
+  );
 }

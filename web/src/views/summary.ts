@@ -30,7 +30,7 @@ export function figures(run: Run): HTMLElement {
 }
 
 /** Sets what stands in backticks as code. */
-function withCode(text: string): Child[] {
+export function withCode(text: string): Child[] {
   return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 }
 
@@ -42,24 +42,34 @@ export function findings(run: Run): HTMLElement {
   );
 }
 
-export function breakdown(run: Run): HTMLElement {
-  const parts: [string, string, number][] = [
+type Part = [colour: string, name: string, time: number];
+
+export function partsOf(run: Pick<Run, "breakdown">): Part[] {
+  return [
     [ACTIVITIES.compute, "compute", run.breakdown.compute_s],
     [ACTIVITIES.communication, "exposed communication", run.breakdown.exposed_communication_s],
     [GREY, "idle", run.breakdown.idle_s],
   ];
+}
+
+export function stack(parts: Part[], whole: number): HTMLElement {
   const widths = parts.map(([colour, , time]) =>
-    html("span", { style: `background:${colour};width:${percent(time / run.time_s)}` }),
+    html("span", { style: `background:${colour};width:${percent(time / whole)}` }),
   );
+  return html("div", { class: "stack" }, ...widths);
+}
+
+export function breakdown(run: Run): HTMLElement {
+  const parts = partsOf(run);
   return card(
     "The mean device",
     "",
-    html("div", { class: "stack" }, ...widths),
+    stack(parts, run.time_s),
     legend(parts.map(([colour, name, time]) => [colour, `${name}: ${seconds(time)}, ${percent(time / run.time_s)}`])),
   );
 }
 
-export function warnings(run: Run): HTMLElement {
+export function warnings(run: Pick<Run, "warnings">): HTMLElement {
   const rows = run.warnings.map((own) => [
     html("code", { class: "whole" }, own.code),
     html("span", {}, ...withCode(own.message), own.location && ` (${own.location})`),

@@ -24,6 +24,10 @@ const PRESETS: &[(&str, &str)] = files!("presets": "gpt3-6.7b", "gpt3-175b", "ll
 const FRAMEWORKS: &[(&str, &str)] =
     files!("frameworks": "nemo", "megatron", "megatron-deepspeed", "fsdp", "maxtext", "serving");
 
+pub fn presets() -> impl Iterator<Item = &'static str> {
+    PRESETS.iter().map(|own| own.0)
+}
+
 fn is_table(name: &str) -> bool {
     TABLES.iter().any(|table| same_word(table, name.trim()))
 }

@@ -7,7 +7,7 @@ mod layout;
 mod model;
 
 pub use job::{Job, Recompute, Serving, Software};
-pub use layers::{is_own_setting, recognises};
+pub use layers::{is_own_setting, presets, recognises};
 pub use layout::{Layout, Schedule, spread};
 pub use model::{Experts, Model};
 use windtunnel_base::keys::Resolved;

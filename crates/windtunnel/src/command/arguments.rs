@@ -132,6 +132,8 @@ Examples:
         #[command(flatten)]
         output: ResultFlags,
     },
+    /// Open the studio: draw kernel graphs and explore machines in a browser, on the files of this folder
+    Serve(crate::flags::ServeFlags),
     /// Set a prediction beside a measured profile, by operation and by category
     #[command(after_help = "\
 Examples:
@@ -313,7 +315,8 @@ impl Command {
                 vec![output]
             }
             Self::Kernels(own) => own.outputs(),
-            Self::Compare { .. }
+            Self::Serve(_)
+            | Self::Compare { .. }
             | Self::Validate { .. }
             | Self::Inspect { .. }
             | Self::Scenario { .. }

@@ -142,6 +142,7 @@ fn execute(
             written.try_for_each(|(path, text)| write_file(path, text))?;
             present(&result, &output, json)?
         }
+        Command::Serve(flags) => crate::studio::serve(&flags, json).map(|()| String::new())?,
         Command::Compare { a, b } => render(json, &compare(&load_result(&a)?, &load_result(&b)?), summary::difference),
         Command::Sweep { study, own, models } => {
             let (study, options) = prepare(study, &models, progress)?;

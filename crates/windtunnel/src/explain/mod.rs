@@ -74,7 +74,7 @@ impl Options {
 }
 
 /// A model's delays stand for the host's launches, and a schedule has no stages.
-pub(crate) fn critical_path(trace: &Trace, subject: &Subject, machine: &Machine) -> CriticalPath {
+fn critical_path(trace: &Trace, subject: &Subject, machine: &Machine) -> CriticalPath {
     let mut path = CriticalPath::of(trace, &subject.graph, &machine.description.device, subject.causes.is_empty());
     for share in path.shares.iter_mut().filter(|own| [Cause::Delay, Cause::Measured].contains(&own.cause)) {
         let is_host = subject.facts.is_some()
@@ -91,11 +91,27 @@ fn fabric_of(share: &Share, machine: &Machine) -> Option<String> {
 }
 
 /// The longest first.
-pub(crate) fn causes(path: &CriticalPath, machine: &Machine) -> Vec<CauseTime> {
+fn causes(path: &CriticalPath, machine: &Machine) -> Vec<CauseTime> {
     let mut sums = IndexMap::<_, f64>::new();
     path.shares.iter().for_each(|own| *sums.entry((own.cause, fabric_of(own, machine))).or_default() += own.seconds);
     sums.sort_by(|_, a, _, b| b.total_cmp(a));
     sums.into_iter().map(|((cause, fabric), time_s)| CauseTime { cause: cause.name().into(), fabric, time_s }).collect()
+}
+
+/// The causes are absent if the run is too long for its critical path to be kept.
+pub(crate) fn run_with_causes(
+    workload: &Workload,
+    machine: &Machine,
+    options: &Options,
+) -> Result<(Run, Option<Vec<CauseTime>>), Error> {
+    let mut traced = options.clone();
+    traced.settings.tracing = Some(Tracing::default());
+    let subject = Subject::of(workload, machine, &traced)?;
+    let mut outcome = subject.simulate(None, machine, &traced)?;
+    let path = outcome.trace.take().map(|trace| critical_path(&trace, &subject, machine));
+    let mut run = subject.report(machine, options, outcome);
+    crate::run::add_token_times(&mut run, workload.facts.as_ref(), machine, options)?;
+    Ok((run, path.map(|path| causes(&path, machine))))
 }
 
 pub(crate) struct Traced<'a> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
-use windtunnel_base::units::{parse_bytes, parse_count};
+use windtunnel_base::units::parse_count;
 
 use super::{SourceFlags, duration, named};
 
@@ -93,7 +93,7 @@ pub struct ExecuteFlags {
     #[arg(long, value_name = "N", value_parser = |text: &str| parse_count(text).map_err(|own| own.to_string()), help_heading = "Limits")]
     pub max_steps: Option<u64>,
     /// Of all buffers [default: 4GiB]
-    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_bytes(text).map_err(|own| own.to_string()), help_heading = "Limits")]
+    #[arg(long, value_name = "SIZE", value_parser = super::bytes, help_heading = "Limits")]
     pub max_memory: Option<u64>,
     /// For each stretch of native launches
     #[arg(long, value_name = "TIME", default_value = "600s", value_parser = duration, help_heading = "Limits")]

@@ -5,6 +5,7 @@
 mod detail;
 mod execute;
 mod kernels;
+mod serve;
 mod study;
 
 use std::path::PathBuf;
@@ -14,8 +15,9 @@ use clap::{Args, Parser};
 pub use detail::{DetailFlags, ForkFlags};
 pub use execute::{ExecuteFlags, Level};
 pub use kernels::{CountedFlags, GraphFlags, LearnFlags, ProfileFlags, Scores, SourceFlags};
+pub use serve::ServeFlags;
 pub use study::{SearchFlags, StudyFlags, SweepFlags};
-use windtunnel_base::units::{parse_count, parse_time};
+use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
 use windtunnel_base::{Diagnostic, MAX_DEVICES};
 
 use crate::{Error, Machine, Options, ReadOptions, Workload};
@@ -78,7 +80,7 @@ impl ModelFlags {
 
 #[derive(Args)]
 pub struct WorkloadFlags {
-    /// A model's TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
+    /// A model's name or TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
     pub(crate) workload: PathBuf,
     /// Stretch a data-parallel program or a model to N devices, or state the count for a dump that has none
     #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
@@ -222,6 +224,10 @@ fn probabilities(text: &str) -> Result<(String, Vec<f64>), String> {
     let numbers =
         list.split(',').map(|number| number.trim().parse().map_err(|_| format!("`{number}` is no probability")));
     Ok((name, numbers.collect::<Result<_, _>>()?))
+}
+
+fn bytes(text: &str) -> Result<u64, String> {
+    parse_bytes(text).map_err(|error| error.to_string())
 }
 
 fn seconds(text: &str) -> Result<f64, String> {

@@ -85,7 +85,9 @@ pub fn is_built_in(path: &Path) -> bool {
 
 fn find(folders: &[PathBuf], within: &[&str], names: &[String]) -> Option<PathBuf> {
     let places = folders.iter().flat_map(|folder| within.iter().map(move |own| folder.join(own)));
-    places.flat_map(|place| names.iter().map(move |name| place.join(name.replace('\\', "/")))).find(|own| own.is_file())
+    places
+        .flat_map(|place| names.iter().map(move |name| place.join(name.replace('\\', "/"))))
+        .find(|own| windtunnel_base::confinement::is_file(own))
 }
 
 fn read(path: &Path) -> Result<(String, String)> {
@@ -132,6 +134,13 @@ impl<'a> Catalog<'a> {
         let spec = Spec::new(file, draft(Program::compile(file, text, macros)?.kernel(None)?, name, macros)?)?;
         self.specs.insert(name.into(), (Arc::new(spec), Arc::new((file.into(), text.into()))));
         self.drafted.push(file.into());
+        Ok(())
+    }
+
+    /// Lets `name` stand for another spec.
+    pub fn alias(&mut self, name: &str, other: &str) -> Result<()> {
+        let own = self.spec(other)?.clone();
+        self.specs.insert(name.into(), own);
         Ok(())
     }
 

@@ -19,14 +19,15 @@ mod times;
 
 use std::sync::Arc;
 
-pub(crate) use catalog::{Catalog, Launched};
-pub(crate) use dag_file::Dialect;
+pub(crate) use catalog::{Catalog, Launched, is_source, stem};
+pub(crate) use dag_file::{Dialect, ports};
 pub(crate) use describe::{Description, describe, draft_spec};
 pub(crate) use execution::{KernelRun, LaunchRun, Timed, execute, is_checkpoint};
 pub(crate) use learn::{Learned, Scored, learn};
 pub(crate) use lower::Lowered;
 pub(crate) use native::run_for_parent;
 pub(crate) use options::KernelOptions;
+pub(crate) use policy::Policy;
 pub(crate) use profile::{Profile, Profiled, profile};
 pub(crate) use random::random_graph;
 pub use schedule::{DeviceLoad, PolicyTime, TaskSchedule, TaskTime, TransferTime, schedule};
@@ -158,8 +159,19 @@ impl TaskGraph {
                 graph.add_kernel(Node { id: "0".into(), spec, ..Node::default() }, &mut catalog)?;
             }
         }
-        graph.warnings.extend(catalog.warnings());
-        Ok(Self { body: Body::Kernels(catalog.launches()), ..graph })
+        Ok(graph.with_launches_of(&catalog))
+    }
+
+    /// The text of a DAG file, whose specs `catalog` may hold already.
+    pub fn of_dag(name: &str, text: &str, mut catalog: Catalog, options: &KernelOptions) -> Result<Self> {
+        let mut graph = Self::empty(name, options);
+        dag_file::read(&mut graph, text, &mut catalog)?;
+        graph.with_launches_of(&catalog).checked()
+    }
+
+    fn with_launches_of(mut self, catalog: &Catalog) -> Self {
+        self.warnings.extend(catalog.warnings());
+        Self { body: Body::Kernels(catalog.launches()), ..self }
     }
 
     fn empty(name: &str, options: &KernelOptions) -> Self {

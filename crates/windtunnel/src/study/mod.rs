@@ -24,7 +24,7 @@ use windtunnel_base::keys::tree::same_word;
 use windtunnel_base::units::parse_count;
 
 use crate::flags::{StudyFlags, devices, load_machine, split_settings};
-use crate::workload::is_model;
+use crate::workload::{is_model, preset_text};
 use crate::{Error, Machine, Options, Workload, bindings, parallel};
 
 const MAX_MODEL_BYTES: u64 = 16 << 20;
@@ -52,6 +52,8 @@ pub struct Study {
     /// For the points that do not change it.
     workload: OnceLock<Workload>,
     plan: plan::Plan,
+    /// Hears of each point that has been simulated in full.
+    pub(crate) on_row: Option<Box<dyn Fn(Row) + Send + Sync>>,
 }
 
 /// What a point comes to.
@@ -77,13 +79,19 @@ impl Study {
         amendments: (Vec<String>, Vec<(String, String)>),
         options: &Options,
     ) -> Result<Self, Error> {
-        let text =
-            text.or_else(|| read_text(&flags.workload.workload, MAX_MODEL_BYTES).ok().filter(|own| is_model(own)));
+        let path = &flags.workload.workload;
+        let text = text
+            .or_else(|| preset_text(path))
+            .or_else(|| read_text(path, MAX_MODEL_BYTES).ok().filter(|own| is_model(own)));
         let (plan, is_model) = (
             plan::Plan::new(&flags, options.settings.seed).map_err(Error::input)?,
             text.as_deref().is_some_and(is_model),
         );
-        Ok(Self { flags, text, is_model, amendments, workload: OnceLock::new(), plan })
+        Ok(Self { flags, text, is_model, amendments, workload: OnceLock::new(), plan, on_row: None })
+    }
+
+    pub(crate) fn points(&self) -> usize {
+        self.plan.points.len()
     }
 
     fn name(&self) -> String {
@@ -186,6 +194,13 @@ impl Study {
         executor: Option<Executor>,
         mut done: impl FnMut(usize, Row) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let mut done = |index: usize, row: Row| {
+            let Task { point, is_rough, .. } = &tasks[index];
+            if let Some(listen) = self.on_row.as_ref().filter(|_| !is_rough) {
+                listen(row::labelled(&Vec::from_iter(point.iter().map(|own| own.0.clone())), point, &row));
+            }
+            done(index, row)
+        };
         let Some(executor) = executor else {
             return parallel::for_each(
                 tasks,

@@ -3,13 +3,11 @@
 use serde_json::{Map, Value, json};
 use windtunnel_analysis::Cause;
 use windtunnel_analysis::space::Point;
-use windtunnel_engine::trace::Tracing;
 use windtunnel_machine::Cluster;
 
 use super::{Study, Task};
-use crate::explain::{causes, critical_path};
+use crate::explain::run_with_causes;
 use crate::inspection::peak_of_all_devices;
-use crate::run::add_token_times;
 use crate::subject::Subject;
 use crate::{Error, ErrorKind, Options};
 
@@ -80,8 +78,7 @@ impl Study {
 
     fn measure(&self, task: &Task, options: &Options) -> Result<Row, Error> {
         let setup = self.set_up(&task.point, options)?;
-        let (workload, machine, mut options) =
-            (self.workload(&task.point, &setup)?, &setup.machine, setup.options.clone());
+        let (workload, machine, options) = (self.workload(&task.point, &setup)?, &setup.machine, setup.options.clone());
         let peak = peak_of_all_devices(&workload.graph);
         if task.must_fit && peak > machine.description.device.memory {
             return Ok(row_of(json!({"fits": false, "peak_memory_bytes": peak})));
@@ -91,12 +88,7 @@ impl Study {
             let outcome = Subject::of(&workload, machine, &options)?.simulate(None, machine, &options)?;
             return Ok(row_of(json!({"time_s": outcome.time.seconds()})));
         }
-        options.settings.tracing = Some(Tracing::default());
-        let subject = Subject::of(&workload, machine, &options)?;
-        let mut outcome = subject.simulate(None, machine, &options)?;
-        let path = outcome.trace.take().map(|trace| critical_path(&trace, &subject, machine));
-        let (mut run, causes) = (subject.report(machine, &options, outcome), path.map(|path| causes(&path, machine)));
-        add_token_times(&mut run, workload.facts.as_ref(), machine, &options)?;
+        let (run, causes) = run_with_causes(&workload, machine, &options)?;
         let bill = Cluster::new(&machine.description, run.devices).map_err(Error::input)?.bill();
         let mut codes: Vec<&str> = run.warnings.iter().map(|own| own.code.as_str()).collect();
         codes.extend(bill.iter().filter(|own| own.0.is_example).map(|_| "example-costs"));

@@ -15,8 +15,9 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 
 /// Runs each page's blocks in one folder, and returns how many there were.
 fn run_blocks(language: &str) -> usize {
-    // `cargo run` stands for the binary under test, and `cargo test` is what is running now.
-    let prelude = r#"cargo() { [ "$1" = test ] || { [ "$1 $2 $3" = "run --release --" ] && windtunnel "${@:4}"; }; }"#;
+    // `cargo run` stands for the binary under test, and `cargo test` is what is running now. A server must last until it is ended.
+    let prelude = r#"cargo() { [ "$1" = test ] || { [ "$1 $2 $3" = "run --release --" ] && windtunnel "${@:4}"; }; }
+        windtunnel() { if [ "$1" = serve ]; then timeout 1 windtunnel "$@" --port 0 || [ $? = 124 ]; else command windtunnel "$@"; fi; }"#;
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut count = 0;
     for (name, page) in pages() {

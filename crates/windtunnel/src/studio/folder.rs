@@ -1,0 +1,129 @@
+//! The files of the studio's folder.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use windtunnel_base::confinement;
+use windtunnel_base::files::{read_start, start_as_text, write_atomically};
+use windtunnel_studio::Call;
+
+use super::refusal;
+use crate::kernels::{Policy, is_source};
+use crate::{Error, Machine};
+
+const MAX_ENTRIES: usize = 5000;
+const PASSED_OVER: [&str; 3] = ["target", "node_modules", "__pycache__"];
+const SNIFFED_BYTES: u64 = 4096;
+const WORKLOAD_ENDINGS: [&str; 9] = ["hlo", "mlir", "wtg", "goal", "et", "pb", "textproto", "dag", "graph"];
+const UPLOADS: &str = "uploads";
+
+/// By name, with `/` between folders. Hidden ones, and links that lead outside, are left out.
+pub fn entries(folder: &Path) -> Vec<String> {
+    let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+    let paths =
+        listed.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES).map(|own| folder.join(own.file_name()));
+    let names = paths
+        .filter(|own| confinement::check(own).is_ok())
+        .filter_map(|own| Some(own.to_str()?.replace(std::path::MAIN_SEPARATOR, "/")));
+    BTreeSet::from_iter(names).into_iter().collect()
+}
+
+pub fn start_of(name: &str) -> String {
+    read_start(Path::new(name), SNIFFED_BYTES).ok().and_then(|own| start_as_text(&own)).unwrap_or_default()
+}
+
+fn kinds_of(name: &str) -> &'static [&'static str] {
+    let ending = name.trim_end_matches(".gz").rsplit_once('.').map_or(String::new(), |own| own.1.to_ascii_lowercase());
+    let start = if ["toml", "json", "txt"].contains(&&*ending) { start_of(name) } else { String::new() };
+    let has = |words: &[&str]| words.iter().any(|own| start.contains(own));
+    match &*ending {
+        "dag" | "graph" => &["workloads", "graphs"],
+        own if WORKLOAD_ENDINGS.contains(&own) => &["workloads"],
+        "toml" if has(&["[model]", "[dlrm]"]) => &["workloads"],
+        "toml" if has(&["[[processor]]", "xeon-tonga"]) => &["nodes"],
+        "toml" if has(&["[device]", "[[fabric]]", "extends"]) => &["machines"],
+        "json" if has(&["\n---"]) => &["workloads", "graphs"],
+        "json" | "txt" if has(&["traceEvents", "\"tasks\"", "HloModule"]) => &["workloads"],
+        "json" if has(&["\"hardware\""]) => &["models"],
+        _ => &[],
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Nothing {}
+
+/// The nearest files first, as far as the limit goes.
+pub fn survey(_: Nothing, _: &Call) -> Result<Value, Error> {
+    let mut found = json!({"workloads": [], "graphs": [], "machines": [], "nodes": [], "models": []});
+    let (mut due, mut seen, mut kernel_folders) = (VecDeque::from([PathBuf::new()]), 0, BTreeSet::new());
+    while let Some(folder) = due.pop_front().filter(|_| seen < MAX_ENTRIES) {
+        for name in entries(&folder).into_iter().inspect(|_| seen += 1) {
+            let path = Path::new(&name);
+            if path.is_dir() {
+                due.extend(
+                    (!path.is_symlink() && !PASSED_OVER.iter().any(|own| path.ends_with(own))).then(|| path.into()),
+                );
+            } else if is_source(&name) {
+                kernel_folders.insert(name.rsplit_once('/').map_or(".", |own| own.0).to_owned());
+            } else {
+                kinds_of(&name).iter().for_each(|kind| {
+                    found[kind].as_array_mut().into_iter().for_each(|own| own.push(name.as_str().into()))
+                });
+            }
+        }
+    }
+    let preset = |name| {
+        Machine::load(name, &[]).map(|own| json!({"name": name, "description": own.description(), "is_node": !own.description.processors.is_empty()}))
+    };
+    Ok(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "folder": std::env::current_dir().unwrap_or_default().to_string_lossy(),
+        "files": found,
+        "kernel_folders": kernel_folders,
+        "machine_presets": Machine::presets().map(preset).collect::<Result<Vec<_>, _>>()?,
+        "model_presets": Vec::from_iter(windtunnel_models::presets()),
+        "policies": Vec::from_iter(Policy::ALL.iter().filter(|own| own.1 != Policy::All).map(|own| own.0)),
+    }))
+}
+
+/// Makes its folders too.
+pub fn write(path: &Path, content: &[u8]) -> Result<(), Error> {
+    let made = confinement::check(path).and_then(|()| std::fs::create_dir_all(path.parent().unwrap_or(Path::new(""))));
+    made.and_then(|()| write_atomically(path, content)).map_err(|error| Error::write(path, &error))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    name: String,
+    /// For one of several files that belong together.
+    set: Option<String>,
+}
+
+/// Into `uploads`. A file that is there already is never replaced: another content gets another name.
+pub fn upload(Upload { name, set }: Upload, call: &Call) -> Result<Value, Error> {
+    let is_plain = |own: &str| {
+        !own.is_empty()
+            && own.len() <= 200
+            && !own.starts_with('.')
+            && !own.contains(|own: char| own.is_control() || "/\\:".contains(own))
+    };
+    if !is_plain(&name) || !set.as_deref().is_none_or(is_plain) {
+        return Err(refusal("an upload needs a plain name of at most 200 bytes, with no folder and no leading dot"));
+    }
+    // Writing would compress a name with this ending again, and reading goes by the content.
+    let (folder, name, content) =
+        (set.map_or(UPLOADS.into(), |own| format!("{UPLOADS}/{own}")), name.trim_end_matches(".gz"), call.parts().1);
+    let mut paths = (1..1000)
+        .map(|number| if number == 1 { format!("{folder}/{name}") } else { format!("{folder}/{number}-{name}") });
+    let holds_it = |path: &Path| {
+        confinement::is_file(path)
+            && path.metadata().is_ok_and(|own| own.len() == content.len() as u64)
+            && std::fs::read(path).is_ok_and(|own| own == content)
+    };
+    let path = paths.find(|own| Path::new(own).symlink_metadata().is_err() || holds_it(Path::new(own)));
+    let path = path.ok_or_else(|| refusal(format!("`{folder}` has too many files of this name")))?;
+    write(Path::new(&path), content).map(|()| json!({"path": path, "folder": folder}))
+}

@@ -1,0 +1,199 @@
+// The graph's schedule under each chosen policy, as Gantt charts on one axis.
+
+import { GREY, SERIES } from "../../colours";
+import type { Run } from "../../data";
+import { card, empty, html, svg, withTip } from "../../dom";
+import { seconds, si, ticks } from "../../format";
+import { warnings } from "../../views/summary";
+import { ask, Latest, messageOf, type Shown } from "../api";
+import { command, field, input, problem, select } from "../controls";
+import { folder, keep, state } from "../state";
+import { choose, isSaved, view } from "./model";
+
+interface Span {
+  start_s: number;
+  finish_s: number;
+}
+
+interface Schedule {
+  time_s: number;
+  devices: { name: string }[];
+  tasks: (Span & { id: string; kernel: string; device: string })[];
+  transfers: (Span & { src: string; dst: string; bytes: number })[];
+  warnings: Run["warnings"];
+}
+
+type Outcome = Shown<{ schedule: Schedule }> | string;
+const [LEFT, RIGHT, LANE, BAR] = [56, 1180, 36, 24];
+const PRESET = "xeon-tonga";
+
+function gantt(own: Schedule, longest: number): SVGElement {
+  const [x, bottom] = [(time: number): number => LEFT + ((RIGHT - LEFT) * time) / longest, LANE * own.devices.length];
+  const lane = (name: string): number => LANE * own.devices.findIndex((device) => device.name === name);
+  const box = (span: Span, y: number, height: number): Record<string, number> => ({
+    x: x(span.start_s),
+    y,
+    height,
+    width: Math.max(1, x(span.finish_s) - x(span.start_s)),
+  });
+  const root = svg(
+    "svg",
+    { class: "chart gantt", viewBox: `0 0 ${RIGHT + 30} ${bottom + 18}`, role: "img", "aria-label": "Gantt chart" },
+    ...ticks(0, longest, 10).flatMap((tick) => [
+      svg("path", { class: "grid", d: `M${x(tick)} 0V${bottom}` }),
+      svg("text", { x: x(tick), y: bottom + 13, "text-anchor": "middle" }, seconds(tick)),
+    ]),
+    ...own.devices.map(({ name }) => svg("text", { x: LEFT - 8, y: lane(name) + 17, "text-anchor": "end" }, name)),
+    svg("path", { class: "roof", d: `M${x(own.time_s)} 0V${bottom}` }),
+  );
+  for (const each of own.transfers) {
+    const bar = svg("rect", { ...box(each, lane(each.src === "host" ? each.dst : each.src) + BAR + 2, 4), fill: GREY });
+    root.append(
+      withTip(bar, () => [si(each.bytes, "B"), `${each.src} → ${each.dst}`, seconds(each.finish_s - each.start_s)]),
+    );
+  }
+  for (const each of own.tasks) {
+    const [place, id] = [box(each, lane(each.device), BAR), Number(each.id)];
+    const isChosen = view.selection !== null && "node" in view.selection && view.selection.node === id;
+    const label = [`${each.id} ${each.kernel}`, each.id].find((text) => 6.5 * text.length + 8 < (place.width ?? 0));
+    const bar = svg(
+      "g",
+      { class: `task${isChosen ? " chosen" : ""}` },
+      svg("rect", { ...place, rx: 3, fill: SERIES[id % 4] ?? GREY }),
+      label && svg("text", { x: x(each.start_s) + 4, y: lane(each.device) + 16 }, label),
+    );
+    bar.addEventListener("click", () => choose({ node: id }));
+    root.append(
+      withTip(bar, () => [
+        `Node ${each.id}: ${each.kernel}`,
+        `${seconds(each.finish_s - each.start_s)} on ${each.device}`,
+      ]),
+    );
+  }
+  return root;
+}
+
+export class Schedules {
+  readonly root: HTMLElement;
+  private readonly charts = html("div", { class: "stacked", "aria-live": "polite" });
+  private readonly jobs = new Latest((message) => this.charts.replaceChildren(problem(message)));
+  private outcomes = new Map<string, Outcome>();
+  /** The makespans before the last change. */
+  private before = new Map<string, Outcome>();
+  private asked = "";
+
+  /** `heard` gets the machine's devices. */
+  constructor(private readonly heard: (devices: string[]) => void) {
+    const own = state.scheduling;
+    const set =
+      (key: "machine" | "gpus" | "cpus" | "model") =>
+      (value: string): void => {
+        own[key] = value;
+        counts.forEach((each) => (each.root.hidden = own.machine !== PRESET));
+        this.update();
+      };
+    const counts = (["gpus", "cpus"] as const).map((key) =>
+      field(
+        key === "gpus" ? "GPUs" : "CPUs",
+        input(own[key], set(key), { type: "number", min: "0", max: "32" }),
+        "narrow",
+      ),
+    );
+    const machines = [
+      ...folder.machine_presets.filter((each) => each.is_node).map((each) => each.name),
+      ...folder.files.nodes,
+    ];
+    const policy = (name: string): HTMLElement => {
+      const box = html("input", { type: "checkbox" });
+      box.checked = own.policies.includes(name);
+      box.addEventListener("change", () => {
+        own.policies = folder.policies.filter((each) => (each === name ? box.checked : own.policies.includes(each)));
+        this.update();
+      });
+      return html("label", { class: "chip" }, box, name);
+    };
+    this.root = card(
+      "Schedules",
+      "Bars are kernels, and the thin ones under them transfers. Select a kernel to pin it to a device.",
+      html(
+        "div",
+        { class: "row settings" },
+        field("Machine", select(machines, own.machine, set("machine"))).root,
+        ...counts.map((each) => ((each.root.hidden = own.machine !== PRESET), each.root)),
+        folder.files.models.length > 0 &&
+          field("Learned model", select([["", "Built in"], ...folder.files.models], own.model, set("model"))).root,
+        html("div", { class: "row", role: "group", "aria-label": "Policies" }, ...folder.policies.map(policy)),
+      ),
+      this.charts,
+    );
+  }
+
+  update(): void {
+    const { graph, scheduling } = state;
+    const counts = Object.entries({ gpu: scheduling.gpus, cpu: scheduling.cpus }).filter(
+      ([, count]) => scheduling.machine === PRESET && count !== "1",
+    );
+    const request = {
+      graph: { ...graph, nodes: graph.nodes.map((own) => ({ ...own, at: null })) },
+      machine: scheduling.machine,
+      set: counts.map(([name, count]) => `processor.${name}.count=${count}`),
+    };
+    keep();
+    if (this.asked === (this.asked = JSON.stringify([request, scheduling]))) return this.draw();
+    const policies = graph.nodes.length ? [...scheduling.policies] : [];
+    this.charts.ariaBusy = "true";
+    this.jobs.start(async (signal) => {
+      const outcomes = new Map<string, Outcome>();
+      for (const policy of policies) {
+        const model = (["classifier", "graphsage"].includes(policy) && scheduling.model) || null;
+        outcomes.set(
+          policy,
+          await ask<Outcome>("schedule", { ...request, policy, model }, { signal }).catch(messageOf),
+        );
+        signal.throwIfAborted();
+      }
+      [this.before, this.outcomes, this.charts.ariaBusy] = [this.outcomes, outcomes, String(this.jobs.isOutdated)];
+      this.draw();
+    });
+  }
+
+  private draw(): void {
+    const all = [...this.outcomes.values()].flatMap((own) => (typeof own === "string" ? [] : [own.schedule]));
+    const [longest, best] = [Math.max(...all.map((own) => own.time_s)), Math.min(...all.map((own) => own.time_s))];
+    const one = ([policy, own]: [string, Outcome]): HTMLElement => {
+      if (typeof own === "string") return html("div", { class: "schedule" }, html("h3", {}, policy), problem(own));
+      const [time, earlier] = [own.schedule.time_s, this.before.get(policy)];
+      const was =
+        typeof earlier === "object" && earlier.schedule.time_s !== time && `was ${seconds(earlier.schedule.time_s)}`;
+      const rank =
+        all.length > 1 &&
+        html(
+          "span",
+          { class: time === best ? "badge" : "note" },
+          time === best ? "fastest" : `${(time / best).toFixed(2)}× the fastest`,
+        );
+      const heading = html(
+        "div",
+        { class: "row" },
+        html("h3", {}, policy),
+        html("b", { class: "makespan" }, seconds(time)),
+        rank,
+        was && html("span", { class: "note" }, was),
+      );
+      return html(
+        "div",
+        { class: "schedule" },
+        heading,
+        gantt(own.schedule, longest),
+        command(own.command, isSaved() ? undefined : "after you save"),
+      );
+    };
+    const notes = [...new Map(all.flatMap((own) => own.warnings).map((own) => [own.message, own])).values()];
+    const hint = state.graph.nodes.length ? "Choose a policy." : "Add a kernel, and its schedule appears here.";
+    this.charts.replaceChildren(
+      ...(this.outcomes.size ? [...this.outcomes].map(one) : [empty(hint)]),
+      ...(notes.length ? [warnings({ warnings: notes })] : []),
+    );
+    if (all[0]) this.heard(all[0].devices.map((own) => own.name));
+  }
+}
