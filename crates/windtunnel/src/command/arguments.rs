@@ -274,6 +274,9 @@ Examples:
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<std::ffi::OsString>,
     },
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(windtunnel completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// Write the graph of a standard HPC pattern
     #[command(after_help = "Example:\n  windtunnel generate stencil-27 --grid 8x8x8 --cells 256 --output stencil.wtg")]
     Generate {
@@ -318,6 +321,7 @@ impl Command {
             Self::Serve(_)
             | Self::Compare { .. }
             | Self::Validate { .. }
+            | Self::Completions { .. }
             | Self::Inspect { .. }
             | Self::Scenario { .. }
             | Self::Capture { .. } => Vec::new(),

@@ -16,6 +16,8 @@ pub mod plot;
 mod progress;
 mod study_summary;
 pub mod summary;
+#[cfg(test)]
+mod surface;
 mod table;
 
 use std::ffi::OsString;
@@ -28,7 +30,7 @@ use crate::study::{Study, Sweep, merge};
 use crate::{Checkpoint, Error, ErrorKind, Machine, Measurements, Options, Run, TrafficPattern, Workload};
 use adapter::Adapter;
 use arguments::{Arguments, Command, ResultFlags};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use serde::Serialize;
 use serde_json::json;
 use windtunnel_base::printable;
@@ -248,6 +250,12 @@ fn execute(
         }
         Command::Kernels(own) => {
             own.execute(progress.attach(Options::default())).map(|own| if json { own.0 } else { own.1 })?
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "windtunnel", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            render(json, &json!({"script": script}), |_| script.to_string())
         }
         Command::Capture { .. } => unreachable!("`main` hands it on"),
         Command::Generate { pattern, grid, cells, steps, output } => {

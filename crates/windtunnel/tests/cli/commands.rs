@@ -140,3 +140,12 @@ fn slices_past_a_pod_are_equal() {
     let fabrics = &Desk::new().json("machines tpu-v5e --devices 600")["fabrics"];
     assert_eq!((&fabrics[0]["devices"], &fabrics[0]["copies"]), (&200.into(), &3.into()));
 }
+
+#[test]
+fn bash_completes_a_command_s_flags() {
+    let desk = Desk::new();
+    desk.write("own.bash", desk.text("completions bash"));
+    let typed = "source own.bash; COMP_WORDS=(windtunnel run --mach); COMP_CWORD=2; _windtunnel windtunnel --mach run; echo ${COMPREPLY[@]}";
+    let output = Command::new("bash").args(["-c", typed]).current_dir(desk.path("")).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "--machine\n");
+}

@@ -8,6 +8,7 @@ mod chip;
 mod commands;
 mod compute;
 mod convert;
+mod design;
 mod detail;
 mod execution;
 mod explain;
