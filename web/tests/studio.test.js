@@ -286,3 +286,16 @@ test("every example runs, and a drawing of version 1 opens as it was", async (co
     ["gpu", "cpu"],
   );
 });
+
+test("a folder of traces is offered as one workload", async (context) => {
+  const trace = JSON.parse(readFileSync(join(ROOT, "examples/trace.json"), "utf8"));
+  const ofRank = (rank) => JSON.stringify({ ...trace, distributedInfo: { ...trace.distributedInfo, rank } });
+  const studio = await visit(
+    context,
+    Object.fromEntries([...Array(8).keys()].map((own) => [`job/${own}.json`, ofRank(own)])),
+  );
+  await studio.click("File", "tab");
+  await studio.field("In the studio's folder").selectOption("job");
+  const { devices, warnings } = await answerOf(studio);
+  assert.deepEqual([devices, warnings.some((own) => own.code === "one-rank")], [8, false]);
+});

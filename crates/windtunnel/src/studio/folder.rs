@@ -59,7 +59,13 @@ pub fn survey(_: Nothing, _: &Call) -> Result<Value, Error> {
     let mut found = json!({"workloads": [], "graphs": [], "machines": [], "nodes": [], "models": []});
     let (mut due, mut seen, mut kernel_folders) = (VecDeque::from([PathBuf::new()]), 0, BTreeSet::new());
     while let Some(folder) = due.pop_front().filter(|_| seen < MAX_ENTRIES) {
-        for name in entries(&folder).into_iter().inspect(|_| seen += 1) {
+        let names = entries(&folder);
+        let is_trace = |name: &&String| name.contains(".json") && start_of(name).contains("traceEvents");
+        // A trace for each rank, which together are one workload.
+        if let Some((holder, _)) = names.iter().filter(is_trace).nth(1).and_then(|own| own.rsplit_once('/')) {
+            found["workloads"].as_array_mut().into_iter().for_each(|own| own.push(holder.into()));
+        }
+        for name in names.into_iter().inspect(|_| seen += 1) {
             let path = Path::new(&name);
             if path.is_dir() {
                 due.extend(
