@@ -27,7 +27,7 @@ use windtunnel_machine::{CycleKeys, Device};
 
 use crate::cache::Cache;
 
-const SECTOR_BYTES: u64 = 32;
+pub const SECTOR_BYTES: u64 = 32;
 const LINE_BYTES: u64 = 128;
 
 /// A device's keys, with its rates as amounts in one cycle.

@@ -84,7 +84,6 @@ pub fn survey(_: Nothing, _: &Call) -> Result<Value, Error> {
         Machine::load(name, &[]).map(|own| json!({"name": name, "description": own.description(), "is_node": !own.description.processors.is_empty()}))
     };
     Ok(json!({
-        "version": env!("CARGO_PKG_VERSION"),
         "folder": std::env::current_dir().unwrap_or_default().to_string_lossy(),
         "files": found,
         "kernel_folders": kernel_folders,

@@ -128,6 +128,7 @@ impl Plan {
             (Vec::new(), Vec::<Array>::new(), HashMap::new(), Vec::new());
         for index in topological_order(graph.nodes.len(), &graph.pairs()).unwrap_or_default() {
             let (node, own) = (&graph.nodes[index], &graph.launches()[graph.nodes[index].launch]);
+            let accesses = windtunnel_opencl::accesses(&own.kernel);
             let mut place = |buffer: &Buffer| {
                 let (argument, fed) = (
                     &own.kernel.arguments[buffer.position],
@@ -156,8 +157,7 @@ impl Plan {
                 });
                 let array = &mut arrays[place];
                 array.names.push((node.id.clone(), argument.name.clone()));
-                array.is_written |=
-                    buffer.access.writes || windtunnel_opencl::accesses(&own.kernel)[buffer.position].writes;
+                array.is_written |= buffer.access.writes || accesses[buffer.position].writes;
                 array.bytes = array.bytes.max(buffer.bytes);
                 places.insert((index, buffer.position), place);
                 place

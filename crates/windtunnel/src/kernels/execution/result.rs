@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use windtunnel_base::mix;
-use windtunnel_gpu::{Design, Outcome, Stall, Traffic};
+use windtunnel_gpu::{Design, Outcome, SECTOR_BYTES, Stall, Traffic};
 use windtunnel_interpreter::numbers::{read, real};
 use windtunnel_interpreter::{Counts, Memory, Program};
 use windtunnel_opencl::types::Scalar;
 
 use super::plan::Plan;
 use crate::Warning;
-
-const SECTOR_BYTES: u64 = 32;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct LaunchRun {
