@@ -19,7 +19,7 @@ mod ssa;
 mod token;
 pub mod types;
 
-pub use access::{Access, accesses};
+pub use access::{Access, accesses, source_of_copy};
 pub use compile::Program;
 pub use draft::draft;
 pub use estimate::{GUESSED_TRIPS, Work, estimate, operations_of_blocks};

@@ -33,7 +33,7 @@ impl Lowering<'_> {
 
     fn copy(&mut self, call: &Call) -> Option<Value> {
         let (target, one) = (call.types.first()?.target()?, self.code.constant(1));
-        let (source, element) = (1 + usize::from(call.name.ends_with("2D2D")), self.code.constant(target.0.bytes()));
+        let (source, element) = (windtunnel_opencl::source_of_copy(call.name), self.code.constant(target.0.bytes()));
         call.types.get(source)?.target()?;
         let all =
             (0..call.inputs.len()).map(|place| self.number(call, place, Scalar::ULong)).collect::<Option<Vec<_>>>()?;
