@@ -9,6 +9,7 @@ import { browser, ROOT } from "./browser.js";
 import { serve } from "./server.js";
 
 const UNITS = { ns: 1e-9, µs: 1e-6, us: 1e-6, ms: 1e-3, s: 1 };
+const LATE_MS = 150;
 const MARKUP = "<img src=x onerror=alert(1)>";
 const SCALE = `// ${MARKUP}\n__kernel void scale(__global const float *from, __global float *to) { to[get_global_id(0)] = 2 * from[get_global_id(0)]; }\n`;
 
@@ -29,6 +30,8 @@ async function visit(context, files, settings = {}) {
     await page.close();
     assert.deepEqual(faults, []);
   });
+  // Every answer is late, so that a test which does not wait for one fails on a quick machine too.
+  await page.route("**/api/*", (route) => sleep(LATE_MS).then(() => route.continue().catch(() => {})));
   await page.goto(server.url);
   const click = (name, role = "button") => page.getByRole(role, { name, exact: true }).click();
   const settle = async (picture) => {
@@ -96,9 +99,8 @@ test("a model follows the sliders, is pinned and explained, and outlasts a reloa
   await page.getByRole("button", { name: "Load" }).first().click();
   assert.equal((await answerOf(studio)).time_s, first.time_s);
 
-  // The views under the answer are drawn again once the sliders have rested.
-  await sleep(500);
   await click("Program", "tab");
+  await settle();
   const loop = page.locator(".tree details details").first();
   assert.equal(await loop.locator(".line").count(), 1);
   await loop.locator("summary").click();

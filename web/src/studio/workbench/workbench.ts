@@ -127,6 +127,8 @@ export function workbench(): HTMLElement {
   }
 
   function drawDetail(): void {
+    // Drawing it a second time would close what the user has opened meanwhile.
+    clearTimeout(resting);
     if (state.tab === "compare" || state.tab === "study") {
       details.cancel();
       detail.ariaBusy = "false";
@@ -194,7 +196,7 @@ export function workbench(): HTMLElement {
         keep();
         inputs.drawSliders();
       }
-      answer.ariaBusy = "false";
+      [answer.ariaBusy, detail.ariaBusy] = ["false", String(state.tab !== "study")];
       resting = setTimeout(drawDetail, REST_MS);
     });
   }
