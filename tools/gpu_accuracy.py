@@ -41,7 +41,9 @@ def errors(name: str, predicted: "pandas.Series[float]", measured: "pandas.Serie
 def products(file: str) -> None:
     def predict(own: Any, model: str) -> float | None:
         with tempfile.NamedTemporaryFile("w", suffix=".wtg") as graph:
-            graph.write(f"windtunnel-graph devices=1\nprogram p {{\ncompute matmul=bf16:{own.m}x{own.n}x{own.k}\n}}\n")
+            traffic = 2 * (own.m * own.k + own.n * own.k + own.m * own.n)
+            product = f"compute matmul=bf16:{own.m}x{own.n}x{own.k} bytes={traffic}"
+            graph.write(f"windtunnel-graph devices=1\nprogram p {{\n{product}\n}}\n")
             graph.flush()
             burst = "--set=device.sustained_clock=1"
             return (ask("run", graph.name, "--machine", own.machine, "--compute", model, burst) or {}).get("time_s")

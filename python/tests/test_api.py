@@ -103,9 +103,16 @@ def test_every_command_and_flag_has_its_like():
         "kernel spec": wt.draft_spec, "kernel profile": wt.profile_kernel, "kernel graph": wt.random_graph,
     }  # fmt: skip
     commands = re.findall(r"^  (\w+)  ", command("--help").stdout.split("Options:")[0], re.MULTILINE)
-    assert set(commands) == {*(name.split()[0] for name in functions), "capture", "completions", "serve", "help"}
+    assert set(commands) == {
+        *(name.split()[0] for name in functions),
+        "capture",
+        "completions",
+        "schema",
+        "serve",
+        "help",
+    }
     # Printing and drawing are methods of the results.
-    shown = {"json", "help", "top", "svg", "plot", "save_regions"}
+    shown = {"json", "help", "top", "plot", "save_regions"}
     # With a pattern, `traffic` is `load_curve`.
     shown |= {"pattern", "bytes"} & set(inspect.signature(wt.load_curve).parameters)
     for name, function in functions.items():

@@ -37,6 +37,6 @@ def test_a_model_is_learned(tmp_path):
     assert_typed(learned)
     assert learned.gpu_share == 0.5
     schedule = wt.schedule(
-        "examples/kernels/smooth.cl", policy="classifier", model=tmp_path / "model", var={"dataset": 512}
+        "examples/kernels/smooth.cl", policy="classifier", learned=tmp_path / "model", var={"dataset": 512}
     )
     assert schedule.tasks[0].device == "gpu"

@@ -27,13 +27,12 @@ GRAPH = 'windtunnel-graph devices=2\nprogram p {\ncompute flops=f32:1e9 source="
             ),
         ),
         (
-            f"search {LLAMA} --machine dgx-h100 --devices 64 --best 2 "
-            "--set train.global_batch=16 --set device.flops*=2",
+            f"search {LLAMA} --machine dgx-h100 --devices 64 --top 2 --set train.global_batch=16 --set device.flops*=2",
             lambda: wt.search(
                 wt.load(LLAMA, devices=256, set={"train.global_batch": 16}),
                 wt.Machine("dgx-h100", set={"device.flops*": 2}),
                 devices=64,
-                best=2,
+                top=2,
             ),
         ),
     ],

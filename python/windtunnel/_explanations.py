@@ -20,6 +20,7 @@ class PathStep(CauseTime):
     kind: str
     source: str | None
     location: str | None
+    alike: int
     count: float
 
 
@@ -41,6 +42,7 @@ class Side(Record):
     machine: str
     devices: int
     time_s: float
+    tokens_per_s: float | None
     flop_utilization: float
     peak_memory_bytes: int
     fits: bool

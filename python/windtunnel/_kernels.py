@@ -70,7 +70,7 @@ class TaskSchedule(Record):
     machine: str | None
     policy: str
     time_s: float
-    devices: Table[DeviceLoad]
+    loads: Table[DeviceLoad]
     tasks: Table[TaskTime]
     transfers: Table[TransferTime]
     policies: Table[PolicyTime] | None
@@ -117,6 +117,7 @@ class KernelTime(Record):
     local_work_size: int | None
     time_s: float
     measured_on: str
+    version: int
 
 
 class KernelProfile(Record):
@@ -290,7 +291,7 @@ def run_kernel(
     swap: Mapping[str, str] | None = None,
     detail: str | Sequence[str] | None = None,
     fast_forward: str | None = None,
-    warm_up: int | None = None,
+    warm_launches: int | None = None,
     device: str | None = None,
     checkpoint: Path | None = None,
     checkpoint_at: str | None = None,
@@ -310,7 +311,12 @@ def run_kernel(
     """
     flags: dict[str, Any] = {"fidelity": fidelity, "seed": seed, "repeat": repeat, "swap": swap, "device": device}
     flags |= {"detail": detail}
-    flags |= {"fast_forward": fast_forward, "warm_up": warm_up, "checkpoint": checkpoint, "save_times": save_times}
+    flags |= {
+        "fast_forward": fast_forward,
+        "warm_launches": warm_launches,
+        "checkpoint": checkpoint,
+        "save_times": save_times,
+    }
     flags |= {"checkpoint_at": checkpoint_at, "checkpoint_every": checkpoint_every, "timeout": timeout}
     flags |= {"max_steps": max_steps, "max_memory": max_memory, "define": define, "var": var, "kernels": kernels}
     inputs, outputs = dict(input or {}), dict(output or {})
@@ -356,13 +362,13 @@ def profile_kernel(
     *,
     output: Path | None = None,
     device: str | None = None,
-    repeats: int | None = None,
+    repeat: int | None = None,
     timeout: str | None = None,
     var: Mapping[str, float] | None = None,
     kernels: Folders = None,
 ) -> KernelProfile:
     """Times a kernel, or each of a graph, on this computer's OpenCL devices. `output` is a table for `times`."""
-    flags = {"output": output, "device": device, "repeats": repeats, "timeout": timeout, "var": var, "kernels": kernels}
+    flags = {"output": output, "device": device, "repeat": repeat, "timeout": timeout, "var": var, "kernels": kernels}
     return KernelProfile._of(_ask("kernel profile", kernel, flags))
 
 

@@ -152,6 +152,7 @@ class Fidelity(Record):
 class Run(Record):
     """A prediction. It prints as the command line's summary."""
 
+    version: int
     file: str
     picked: str | None
     machine: str
@@ -273,6 +274,7 @@ class CollectiveRun(Record):
 
     kind: str
     bytes: int
+    machine: str
     devices: int
     time_s: float
     algorithm_bandwidth: float
@@ -300,6 +302,7 @@ class FlowTime(Record):
 class TrafficRun(Record):
     """The prediction for a set of flows."""
 
+    machine: str
     devices: int
     time_s: float
     flows: Table[FlowTime]
@@ -372,12 +375,13 @@ class Comparison(Record):
     count: float
     measured_s: float
     predicted_s: float
-    error: float | None
+    relative_error: float | None
 
 
 class Validation(Record):
     """A prediction beside a measured profile."""
 
+    machine: str
     span: Comparison | None
     matched: Comparison
     categories: Table[Comparison]
@@ -393,8 +397,8 @@ class CalibrationSet(Record):
     kind: str
     devices: int
     rows: int
-    error_before: float
-    error: float
+    mean_error_before: float
+    mean_error: float
 
 
 class FittedConstant(Record):
@@ -408,8 +412,8 @@ class Calibration(Record):
     """What a fit changed, and the error that remains."""
 
     rows: int
-    error_before: float
-    error: float
+    mean_error_before: float
+    mean_error: float
     sets: Table[CalibrationSet]
     constants: Table[FittedConstant]
     warnings: Table[Caveat]

@@ -148,16 +148,16 @@ def search(
     vary: Vary | None = None,
     *,
     set: Changes | None = None,
-    best: int = 5,
+    top: int = 5,
     all: bool = False,
     executor: Literal["local", "ray"] = "local",
     **options: Unpack[StudyOptions],
 ) -> pandas.DataFrame:
-    """Finds the `best` fastest layouts that fit, and the Pareto front of time, price and energy; the fastest first.
+    """Finds the `top` fastest layouts that fit, and the Pareto front of time, price and energy; the fastest first.
 
     Keys of the layout that `set` states stay as they are. `vary` is searched with the rest. `all` prunes nothing.
     """
-    flags = [f"--best={best}", *(["--all"] if all else [])]
+    flags = [f"--top={top}", *(["--all"] if all else [])]
     return _frame(_study("search", flags, workload, machine, vary, set, executor, options))
 
 

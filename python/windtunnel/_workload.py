@@ -33,7 +33,7 @@ class ReadOptions(TypedDict, total=False):
     times: Path | Sequence[Path]
     policy: str
     pin: Mapping[str, str] | Mapping[int, str]
-    model: Path
+    learned: Path
 
 
 def flags_of(options: Mapping[str, object], known: Mapping[str, object]) -> list[str]:
@@ -42,6 +42,8 @@ def flags_of(options: Mapping[str, object], known: Mapping[str, object]) -> list
 
     flags = []
     for key, value in options.items():
+        if key not in known and key in ReadOptions.__annotations__:
+            raise TypeError(f"{key!r} says how a workload is read; give it to `load`, as in load(path, {key}=...)")
         if key not in known:
             raise TypeError(f"there is no option {key!r}; the options are {', '.join(known)}")
         flag = "--" + key.replace("_", "-")

@@ -122,6 +122,12 @@ fn clipped(text: String) -> String {
     format!("{}...{}", &text[..head], &text[tail..])
 }
 
+/// Users' text as one word of a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|own| own.is_ascii_alphanumeric() || "_-./=:,+".contains(own));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 /// Users' text with control characters replaced one for one, so that it cannot drive a terminal.
 pub fn printable(text: &str) -> String {
     let replace = |character: char| match character {
@@ -144,8 +150,11 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) ->
         // `h100` should find `dgx-h100`, although `tpu-v3` takes hardly more edits.
         (edits > 1, !candidate.contains(&word), edits)
     };
+    // A guess that shares under half of its letters would mislead.
+    let is_far = |own: &&str| matches!(distance(own), (true, true, edits) if 2 * edits > word.len().max(own.len()));
     match known.iter().copied().min_by_key(distance) {
         None => "there is none to choose from".into(),
+        Some(nearest) if known.len() <= LISTED && is_far(&nearest) => format!("the choices are {}", known.join(", ")),
         Some(nearest) if (2..=LISTED).contains(&known.len()) => {
             format!("did you mean `{nearest}`? The choices are {}", known.join(", "))
         }

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use flate2::read::MultiGzDecoder;
+
 use crate::{Diagnostic, Result, confinement};
 
 /// The largest workload, after decompression. Readers keep 32-bit offsets into it.
@@ -11,21 +13,15 @@ pub const MAX_WORKLOAD_BYTES: u64 = 2 << 30;
 
 /// Bytes that are looked at to tell gzip, UTF-16 and binary files from plain text.
 const SNIFFED: u64 = 4096;
+const KEPT_UNMEASURED: u64 = 32 << 20;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 
 /// Reads a text file of at most `limit` bytes, gzip or not, in UTF-8 or UTF-16, with any line ends.
 ///
 /// The result has `\n` line ends and no byte-order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let read = || {
-        let file = open(path)?;
-        let length = file.metadata()?.len();
-        if length > limit {
-            return Err(too_large(limit));
-        }
-        decode(file, length as usize, limit)
-    };
-    read().map_err(|error| unreadable(path, error))
+    let text = open_within(path, limit).and_then(|(file, length)| decode(file, length, limit));
+    text.map_err(|error| unreadable(path, error))
 }
 
 /// The first `length` bytes of a file, gzip or not, or all of them if it has fewer.
@@ -35,10 +31,7 @@ pub fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
         (&mut file).take(length.min(1 << 15)).read_to_end(&mut bytes)?;
         if bytes.starts_with(GZIP) {
             let head = io::Cursor::new(std::mem::take(&mut bytes));
-            flate2::read::MultiGzDecoder::new(head.chain(file))
-                .take(length)
-                .read_to_end(&mut bytes)
-                .map_err(damaged)?;
+            MultiGzDecoder::new(head.chain(file)).take(length).read_to_end(&mut bytes).map_err(damaged)?;
         } else if bytes.len() == 1 << 15 {
             file.take(length - (1 << 15)).read_to_end(&mut bytes)?;
         }
@@ -49,14 +42,50 @@ pub fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
 
 /// Reads a binary file of at most `limit` bytes, gzip or not.
 pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let fits = path.metadata().map_or(true, |file| file.len() <= limit);
-    let bytes = fits.then(|| read_start(path, limit + 1)).transpose()?;
-    bytes.filter(|bytes| bytes.len() as u64 <= limit).ok_or_else(|| unreadable(path, too_large(limit)))
+    let read = || {
+        let (file, length) = open_within(path, limit)?;
+        let bytes = rest_of(file, with_room(length)?, limit)?;
+        if bytes.starts_with(GZIP) { inflate(&bytes, limit) } else { Ok(bytes) }
+    };
+    read().map_err(|error| unreadable(path, error))
+}
+
+/// Unpacks gzip. Large content is measured before it is kept, so that a bomb takes little memory.
+pub fn inflate(packed: &[u8], limit: u64) -> io::Result<Vec<u8>> {
+    let (mut source, mut bytes) = (MultiGzDecoder::new(packed), Vec::new());
+    source.by_ref().take(KEPT_UNMEASURED.min(limit + 1)).read_to_end(&mut bytes).map_err(damaged)?;
+    let rest = io::copy(&mut source.take(limit + 1 - bytes.len() as u64), &mut io::sink()).map_err(damaged)?;
+    let length = bytes.len() as u64 + rest;
+    if length > limit {
+        return Err(too_large(limit));
+    } else if rest > 0 {
+        bytes = with_room(length)?;
+        MultiGzDecoder::new(packed).read_to_end(&mut bytes).map_err(damaged)?;
+    }
+    Ok(bytes)
+}
+
+fn with_room(length: u64) -> io::Result<Vec<u8>> {
+    let (mut bytes, lacking) = (Vec::new(), |_| io::Error::other(format!("there is no memory for its {length} bytes")));
+    bytes.try_reserve_exact(length as usize).map_err(lacking).map(|()| bytes)
+}
+
+/// Adds all of `source` to `bytes`.
+fn rest_of(source: impl Read, mut bytes: Vec<u8>, limit: u64) -> io::Result<Vec<u8>> {
+    source.take((limit + 1).saturating_sub(bytes.len() as u64)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit { Err(too_large(limit)) } else { Ok(bytes) }
+}
+
+/// With its length, which is 0 for a pipe.
+fn open_within(path: &Path, limit: u64) -> io::Result<(File, u64)> {
+    let file = open(path)?;
+    let length = file.metadata()?.len();
+    if length > limit { Err(too_large(limit)) } else { Ok((file, length)) }
 }
 
 /// The text that `start`, the first bytes of a file, stands for; `None` if it is binary.
 pub fn start_as_text(start: &[u8]) -> Option<String> {
-    decode(start, start.len(), u64::MAX - 1).ok()
+    decode(start, 0, MAX_WORKLOAD_BYTES).ok()
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -75,25 +104,20 @@ fn too_large(limit: u64) -> io::Error {
     io::Error::other(format!("it is larger than the limit of {limit} bytes"))
 }
 
-fn decode(source: impl Read, expected_length: usize, limit: u64) -> io::Result<String> {
-    let mut source: Box<dyn Read + '_> = Box::new(source);
-    let mut bytes = Vec::with_capacity(expected_length);
+fn decode(mut source: impl Read, expected_length: u64, limit: u64) -> io::Result<String> {
+    let (mut bytes, mut unpacked) = (with_room(expected_length)?, Vec::new());
     source.by_ref().take(SNIFFED).read_to_end(&mut bytes)?;
-    let gzip = bytes.starts_with(GZIP);
-    let explain = |error: io::Error| if gzip { damaged(error) } else { error };
-    if gzip {
-        let head = io::Cursor::new(std::mem::take(&mut bytes));
-        source = Box::new(flate2::read::MultiGzDecoder::new(head.chain(source)));
-        source.by_ref().take(SNIFFED).read_to_end(&mut bytes).map_err(explain)?;
+    let is_packed = bytes.starts_with(GZIP);
+    if is_packed {
+        bytes = rest_of(&mut source, bytes, limit)?;
+        MultiGzDecoder::new(&bytes[..]).take(SNIFFED).read_to_end(&mut unpacked).map_err(damaged)?;
     }
-    let utf16 = utf16_byte_order(&bytes);
-    if utf16.is_none() && bytes.contains(&0) {
+    let head = if is_packed { &unpacked } else { &bytes };
+    let utf16 = utf16_byte_order(head);
+    if utf16.is_none() && head.contains(&0) {
         return Err(io::Error::other("it is a binary file, not text"));
     }
-    source.take((limit + 1).saturating_sub(bytes.len() as u64)).read_to_end(&mut bytes).map_err(explain)?;
-    if bytes.len() as u64 > limit {
-        return Err(too_large(limit));
-    }
+    bytes = if is_packed { inflate(&bytes, limit)? } else { rest_of(source, bytes, limit)? };
     if let Some(unit) = utf16 {
         let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
         let characters = char::decode_utf16(units).map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER));
@@ -232,6 +256,14 @@ mod tests {
         assert!(message(&mut io::repeat(0)).contains("binary"));
         assert!(message(&mut &gzip(&[b'a'; 20_000])[..]).contains("limit"));
         assert!(message(&mut &gzip(b"some text")[..14]).contains("cut short"));
+    }
+
+    #[test]
+    fn content_that_is_measured_first_comes_back_whole() {
+        let member = Vec::from_iter((0..1 << 20).map(|place| (place % 251) as u8));
+        let (packed, plain) = (gzip(&member).repeat(33), member.repeat(33));
+        assert!(inflate(&packed, plain.len() as u64).unwrap() == plain);
+        assert!(inflate(&packed, plain.len() as u64 - 1).unwrap_err().to_string().contains("limit"));
     }
 
     #[test]

@@ -13,7 +13,7 @@ mod time;
 pub mod units;
 
 pub use calendar::Calendar;
-pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable};
+pub use diagnostic::{Diagnostic, Location, Result, did_you_mean, printable, shell_word};
 pub use ids::{Id, IdVec, Lists, Slab};
 pub use random::Random;
 #[doc(hidden)]

@@ -51,7 +51,7 @@ pub struct Hints {
 /// Reads the output of nccl-tests, or a CSV table. Of a table with a `machine` column, only the rows
 /// of `machine` are taken.
 pub fn read(file: &str, text: &str, machine: &str, hints: Hints) -> Result<Vec<Measurement>> {
-    let measurements = match Table::find(text, &[table::TIME_COLUMN]) {
+    let measurements = match Table::find(text, &table::TIME_COLUMNS) {
         Some(found) => table::read(file, &found, machine)?,
         None => nccl_tests::read(file, text, hints)?,
     };

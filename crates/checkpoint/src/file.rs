@@ -1,9 +1,10 @@
 //! A line with the version, then gzip, whose checksum covers the rest: the stored form as CBOR, and the engine's image.
 
-use std::io::{Read, Write};
+use std::io::Write;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use windtunnel_base::files::inflate;
 use windtunnel_base::{Diagnostic, Result, image};
 
 use crate::Stored;
@@ -57,13 +58,8 @@ pub fn decode_as<T: DeserializeOwned>(magic: &str, content: &[u8]) -> Result<(T,
         let error = Diagnostic::new(format!("this Windtunnel reads checkpoints of version {VERSION}, not {version}"));
         return Err(error.with_help("use the release that wrote it, or a later one"));
     }
-    let (mut source, mut plain) = (flate2::bufread::GzDecoder::new(packed), Vec::new());
-    source.by_ref().take(MAX_BYTES + 1).read_to_end(&mut plain).map_err(|error| damaged(&error))?;
-    if plain.len() as u64 > MAX_BYTES {
-        return Err(Diagnostic::new(format!("a checkpoint holds at most {MAX_BYTES} bytes")));
-    } else if !source.into_inner().is_empty() {
-        return Err(damaged(&"something follows its end"));
-    }
+    let mut plain =
+        inflate(packed, MAX_BYTES).map_err(|error| Diagnostic::new(error.to_string()).about("this checkpoint"))?;
     let mut rest = &plain[..];
     let stored = ciborium::from_reader(&mut rest).map_err(|error| damaged(&error))?;
     plain.drain(..plain.len() - rest.len());

@@ -28,6 +28,9 @@ pub struct Workload {
     /// Whether all of those came from the cycle-level GPU, so that a fork can work them out again.
     #[serde(default)]
     pub is_cycle_priced: bool,
+    /// `GPU` or `TPU`, for a compiler's dump.
+    #[serde(default)]
+    pub compiled_for: Option<String>,
     /// The file of a model workload.
     pub model: Option<String>,
 }

@@ -19,6 +19,11 @@ pub struct OwnAlgorithm {
 }
 
 impl OwnAlgorithm {
+    /// The most messages that lie one behind another, and at least 1.
+    pub(crate) fn steps(&self) -> u32 {
+        self.graph.edges.values().map(|edge| edge.wave + 1).max().unwrap_or(1)
+    }
+
     /// All its messages as one step: right for counting bytes, though not for timing them.
     pub(crate) fn outline(&self) -> Schedule {
         let graph = &self.graph;

@@ -12,6 +12,8 @@ pub(crate) const MAX_CHUNKS: u32 = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Wish {
+    /// As the library would choose.
+    Auto,
     Best,
     BuiltIn(Choice),
     Own(Arc<OwnAlgorithm>),
@@ -23,7 +25,7 @@ pub struct Preferences {
     /// A wish without a kind holds for every kind that it supports. Later wishes win.
     wishes: Vec<(Option<CollectiveKind>, Wish)>,
     pub protocol: Option<Protocol>,
-    pub(crate) chunks: Option<u32>,
+    pub chunks: Option<u32>,
 }
 
 pub fn parse_kind(name: &str) -> Result<CollectiveKind> {
@@ -33,19 +35,27 @@ pub fn parse_kind(name: &str) -> Result<CollectiveKind> {
     })
 }
 
-pub fn parse_protocol(name: &str) -> Result<Protocol> {
-    let choices = [Protocol::Simple, Protocol::Ll128, Protocol::Ll];
-    choices.into_iter().find(|protocol| protocol.name().eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-        Diagnostic::new(format!("there is no protocol `{name}`"))
-            .with_help(did_you_mean(name, choices.map(Protocol::name)))
+/// `None` for `auto`.
+pub fn parse_protocol(name: &str) -> Result<Option<Protocol>> {
+    let choices = [None, Some(Protocol::Simple), Some(Protocol::Ll128), Some(Protocol::Ll)];
+    let name_of = |own: Option<Protocol>| own.map_or("auto", Protocol::name);
+    choices.into_iter().find(|&own| name_of(own).eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+        Diagnostic::new(format!("there is no protocol `{name}`")).with_help(did_you_mean(name, choices.map(name_of)))
     })
 }
 
 impl Preferences {
-    /// Takes the name of a built-in algorithm, or `best`.
+    /// Takes the name of a built-in algorithm, `auto` or `best`.
     pub fn add_algorithm(&mut self, kind: Option<CollectiveKind>, name: &str) -> Result<()> {
-        let wish =
-            if name.trim().eq_ignore_ascii_case("best") { Wish::Best } else { Wish::BuiltIn(Choice::parse(name)?) };
+        let wish = match name.trim().to_ascii_lowercase().as_str() {
+            "auto" => Wish::Auto,
+            "best" => Wish::Best,
+            "all" => {
+                let error = Diagnostic::new("only `collective` sets all algorithms side by side");
+                return Err(error.with_help("`best` takes the fastest for each collective"));
+            }
+            _ => Wish::BuiltIn(Choice::parse(name)?),
+        };
         if let (Some(kind), Wish::BuiltIn(choice)) = (kind, &wish) {
             choice.require(kind)?;
         }
@@ -67,7 +77,7 @@ impl Preferences {
 
     pub(crate) fn wish_for(&self, kind: CollectiveKind, ranks: u32, bytes: u64) -> Option<&Wish> {
         let holds = |wish: &Wish| match wish {
-            Wish::Best => true,
+            Wish::Auto | Wish::Best => true,
             Wish::BuiltIn(choice) => choice.supports(kind),
             Wish::Own(own) => own.ranks == ranks && own.sizes.contains(&bytes),
         };
@@ -83,6 +93,7 @@ impl Preferences {
         let describe = |(kind, wish): &(Option<CollectiveKind>, Wish)| {
             let purpose = kind.map_or(String::new(), |kind| format!(" for {}", kind.name()));
             match wish {
+                Wish::Auto => format!("algorithm `auto`{purpose}"),
                 Wish::Best => format!("algorithm `best`{purpose}"),
                 Wish::BuiltIn(choice) => format!("algorithm `{choice}`{purpose}"),
                 Wish::Own(own) if own.sizes == (0..=u64::MAX) => {
@@ -94,6 +105,16 @@ impl Preferences {
                 }
             }
         };
-        self.wishes.iter().filter(|(_, wish)| !calls.iter().any(|call| follows(call, wish))).map(describe).collect()
+        let unused = self.wishes.iter().filter(|(_, wish)| !calls.iter().any(|call| follows(call, wish)));
+        unused.filter(|own| own.1 != Wish::Auto).map(describe).collect()
+    }
+
+    /// The user's own algorithm that such a call follows.
+    pub fn own_for(&self, kind: CollectiveKind, ranks: u32, bytes: u64) -> Option<&OwnAlgorithm> {
+        if let Some(Wish::Own(own)) = self.wish_for(kind, ranks, bytes) { Some(own) } else { None }
+    }
+
+    pub fn has_own(&self) -> bool {
+        self.wishes.iter().any(|own| matches!(own.1, Wish::Own(_)))
     }
 }

@@ -242,8 +242,4 @@ impl Schedule {
         use CollectiveKind::*;
         matches!(self.kind, AllReduce | ReduceScatter | Reduce | Barrier)
     }
-
-    pub fn uses_switches(&self) -> bool {
-        self.phases.iter().flatten().any(|strand| matches!(strand.pattern, Pattern::Switch { .. }))
-    }
 }

@@ -134,8 +134,17 @@ impl<'a> Selector<'a> {
             }
             let candidate = group.route(&mut self.router, kind, &Recipe::Own(own.clone()))?;
             let protocols = self.protocols(kind, group.routed(candidate))?;
-            let protocol = own.protocol.filter(|stated| protocols.contains(stated)).unwrap_or(protocols[0]);
-            return Ok(Decision { candidate, protocol, pieces: 1, tree_chunks: 1 });
+            let with = |protocol| Decision { candidate, protocol, pieces: 1, tree_chunks: 1 };
+            // Its outline is one step, so the waits of the other steps are added.
+            let seconds = |protocol| {
+                let timing = group.routed(candidate).timing(self.cluster.machine(), &with(protocol), bytes);
+                timing.seconds + f64::from(own.steps() - 1) * timing.stages[0].total_wait.seconds()
+            };
+            let fastest = || protocols.iter().copied().min_by(|&a, &b| seconds(a).total_cmp(&seconds(b)));
+            let protocol = own.protocol.filter(|stated| protocols.contains(stated)).or_else(fastest);
+            let decision = with(protocol.unwrap_or(protocols[0]));
+            self.decided.insert(key, Rc::new((Recipe::Own(own.clone()), decision)));
+            return Ok(decision);
         }
         let (_, recipe, decision) = self.fastest(self.cluster.machine(), group, kind, bytes)?;
         self.decided.insert(key, Rc::new((recipe, decision)));

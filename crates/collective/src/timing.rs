@@ -93,7 +93,7 @@ pub struct Stage {
     pub turns: u32,
     pub bytes: f64,
     pub max_rate: f64,
-    total_wait: Picos,
+    pub(crate) total_wait: Picos,
 }
 
 impl Stage {

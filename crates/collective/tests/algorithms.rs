@@ -51,7 +51,7 @@ fn check_all(cluster: &Cluster, devices: &[u32]) -> usize {
             };
             check(&schedule).unwrap_or_else(|fault| panic!("{context}: {fault}"));
             built += 1;
-            if !schedule.uses_switches() {
+            if !schedule.algorithm.contains("in-network") {
                 // The two lowerings move the same bytes.
                 let decision = Decision { candidate: 0, protocol: Protocol::Simple, pieces: 2, tree_chunks: 3 };
                 let graph = MessageGraph::new(&schedule, &decision).unwrap();

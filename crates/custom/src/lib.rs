@@ -34,6 +34,11 @@ pub struct CustomAlgorithm {
     pub protocol: Option<String>,
 }
 
+pub fn recognises(text: &str) -> bool {
+    let mut starts = text.lines().take(100).map(|line| line.trim_start().to_ascii_lowercase());
+    starts.any(|own| own.starts_with("windtunnel-schedule") || own.starts_with("<algo"))
+}
+
 /// Finds the format from `text`, then parses, checks and lowers it. `file` names it in messages.
 pub fn read(file: &str, text: &str) -> Result<CustomAlgorithm> {
     if text.len() > limits::MAX_TEXT_BYTES {

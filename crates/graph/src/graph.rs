@@ -141,6 +141,9 @@ pub struct Graph {
     pub eager: bool,
     /// Whether given durations were recorded beside the communication, which must then not slow them again.
     pub recorded: bool,
+    /// `GPU` or `TPU`, for a compiler's dump. It is no part of the text form.
+    #[serde(skip)]
+    pub compiled_for: Option<String>,
     pub programs: IdVec<ProgramId, Program>,
     pub blocks: IdVec<BlockId, Block>,
     pub ops: IdVec<OpId, Op>,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use windtunnel::{Checkpoint, Error, ErrorKind, Options, bindings};
+use windtunnel::{Checkpoint, Error, ErrorKind, Options, internal};
 
 pyo3::import_exception!(windtunnel._errors, InputError);
 pyo3::import_exception!(windtunnel._errors, StuckError);
@@ -43,13 +43,13 @@ impl Exception {
 
 impl Settings {
     fn options(self, checkpoint: Option<&Checkpoint>, exception: &Exception) -> Result<Options, Error> {
-        let mut options = bindings::options(&self.flags, checkpoint)?;
+        let mut options = internal::options(&self.flags, checkpoint)?;
         for (name, text) in &self.schedules {
-            options = bindings::with_schedule(options, name, text)?;
+            options = internal::with_schedule(options, name, text)?;
         }
         if let Some(compute) = self.compute {
             let exception = exception.clone();
-            options = bindings::with_compute_function(options, move |kernel| {
+            options = internal::with_compute_function(options, move |kernel| {
                 exception.catch(|py| compute.call1(py, (kernel.to_string(),))?.extract(py))
             })?;
         }

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use call::{Settings, raised};
 use pyo3::prelude::*;
 use serde::Serialize;
-use windtunnel::command::{plot, summary};
-use windtunnel::compare::{load_result, parse_result};
-use windtunnel::flags::WorkloadFlags;
-use windtunnel::{Error, TrafficPattern, bindings};
+use windtunnel::internal::WorkloadFlags;
+use windtunnel::internal::{TrafficPattern, load_result, parse_result};
+use windtunnel::internal::{plot, summary};
+use windtunnel::{Error, internal};
 
 /// JSON, and the summary.
 type Answer = (String, String);
@@ -38,7 +38,7 @@ struct Machine(windtunnel::Machine);
 impl Machine {
     #[new]
     fn new(name: &str, settings: Vec<String>) -> PyResult<Self> {
-        windtunnel::flags::load_machine(name, &settings).map(Self).map_err(raised)
+        internal::load_machine(name, &settings).map(Self).map_err(raised)
     }
 
     #[staticmethod]
@@ -80,12 +80,12 @@ impl Workload {
         warnings: Vec<(String, String)>,
     ) -> PyResult<Self> {
         detached(py, || {
-            let (parsed, machine) = (bindings::parse::<WorkloadFlags>(&flags)?, machine.map(|machine| &machine.0));
+            let (parsed, machine) = (internal::parse::<WorkloadFlags>(&flags)?, machine.map(|machine| &machine.0));
             let mut workload = match text.zip(flags.last()) {
                 Some((text, name)) => windtunnel::Workload::parse(name, text, &parsed.options(machine, &settings)?)?,
                 None => parsed.load(machine, &settings)?,
             };
-            bindings::amend_warnings(&mut workload, &settled, &warnings);
+            internal::amend_warnings(&mut workload, &settled, &warnings);
             Ok(Self(workload))
         })
     }
@@ -104,7 +104,7 @@ impl Workload {
     }
 
     fn collectives(&self) -> Vec<(&'static str, u32)> {
-        bindings::collectives(&self.0).into_iter().collect()
+        internal::collectives(&self.0).into_iter().collect()
     }
 
     /// Returns the log, the timeline and the report too, where they were asked for.
@@ -126,7 +126,7 @@ impl Workload {
     /// Returns its Gantt chart too.
     fn schedule(&self, py: Python, machine: Option<&Machine>, settings: Settings) -> PyResult<(Answer, String)> {
         settings.call(py, |options| {
-            let schedule = windtunnel::schedule(&self.0, machine.map(|own| &own.0), &options)?;
+            let schedule = internal::schedule(&self.0, machine.map(|own| &own.0), &options)?;
             let svg = plot::gantt(&schedule);
             Ok((answer(schedule, summary::schedule), svg))
         })
@@ -134,7 +134,7 @@ impl Workload {
 
     fn validate(&self, py: Python, against: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
         settings.call(py, |options| {
-            Ok(answer(windtunnel::validate(&self.0, against, &machine.0, &options)?, summary::validation))
+            Ok(answer(internal::validate(&self.0, against, &machine.0, &options)?, summary::validation))
         })
     }
 
@@ -148,7 +148,7 @@ impl Workload {
         settings: Settings,
     ) -> PyResult<String> {
         settings.call(py, |options| {
-            let converted = windtunnel::convert(&self.0, format, machine.map(|machine| &machine.0), &options)?;
+            let converted = internal::convert(&self.0, format, machine.map(|machine| &machine.0), &options)?;
             converted.write(output).map(|()| to_json(&converted.warnings))
         })
     }
@@ -181,8 +181,7 @@ fn traffic(
     machine: &Machine,
     settings: Settings,
 ) -> PyResult<Answer> {
-    settings
-        .call(py, |options| Ok(answer(windtunnel::traffic(flows, devices, &machine.0, &options)?, summary::traffic)))
+    settings.call(py, |options| Ok(answer(internal::traffic(flows, devices, &machine.0, &options)?, summary::traffic)))
 }
 
 /// Returns its plot too.
@@ -198,7 +197,7 @@ fn load_curve(
     settings.call(py, |options| {
         let pattern = devices.into_iter().fold(TrafficPattern::new(pattern)?, TrafficPattern::devices);
         let curve =
-            windtunnel::load_curve(&bytes.into_iter().fold(pattern, TrafficPattern::bytes), &machine.0, &options)?;
+            internal::load_curve(&bytes.into_iter().fold(pattern, TrafficPattern::bytes), &machine.0, &options)?;
         let svg = plot::latency(&curve);
         Ok((answer(curve, summary::load_curve), svg))
     })
@@ -215,7 +214,7 @@ fn resume(py: Python, path: PathBuf, changes: Vec<String>, settings: Settings) -
 
 #[pyfunction]
 fn scenario(py: Python, path: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
-    settings.call(py, |options| Ok(answer(windtunnel::scenario(path, &machine.0, &options)?, summary::scenario)))
+    settings.call(py, |options| Ok(answer(internal::scenario(path, &machine.0, &options)?, summary::scenario)))
 }
 
 #[pyfunction]
@@ -229,10 +228,10 @@ fn calibrate(
     settings: Settings,
 ) -> PyResult<Answer> {
     settings.call(py, |options| {
-        let mut measurements = windtunnel::Measurements::default();
+        let mut measurements = internal::Measurements::default();
         logs.iter().try_for_each(|log| measurements.read(log, &machine.0, kind, devices))?;
-        let result = windtunnel::calibrate(&measurements, &machine.0, &options)?;
-        bindings::write(&output, &result.machine_file)?;
+        let result = internal::calibrate(&measurements, &machine.0, &options)?;
+        internal::write(&output, &result.machine_file)?;
         Ok(answer(result, |result| summary::calibration(result, &output)))
     })
 }
@@ -249,7 +248,7 @@ fn compare(py: Python, sides: [(String, Option<String>); 2]) -> PyResult<Answer>
     detached(py, || {
         let [a, b] = sides
             .map(|(name, text)| text.map_or_else(|| load_result(name.as_ref()), |text| parse_result(&name, &text)));
-        Ok(answer(windtunnel::compare::compare(&a?, &b?), summary::difference))
+        Ok(answer(internal::compare(&a?, &b?), summary::difference))
     })
 }
 
@@ -257,33 +256,33 @@ fn compare(py: Python, sides: [(String, Option<String>); 2]) -> PyResult<Answer>
 #[pyfunction]
 fn about_kernels(py: Python, words: Vec<String>, settings: Settings) -> PyResult<Answer> {
     note_interpreter(py)?;
-    settings.call(py, |options| windtunnel::command::kernels::answer_words(&words, options))
+    settings.call(py, |options| internal::answer_words(&words, options))
 }
 
 fn note_interpreter(py: Python) -> PyResult<()> {
     let path: Option<PathBuf> = py.import("sys")?.getattr("executable")?.extract()?;
-    bindings::PYTHON.get_or_init(|| path.unwrap_or("python3".into()));
+    internal::PYTHON.get_or_init(|| path.unwrap_or("python3".into()));
     Ok(())
 }
 
 #[pyfunction]
 fn write(py: Python, path: PathBuf, text: &str) -> PyResult<()> {
-    detached(py, || bindings::write(&path, text))
+    detached(py, || internal::write(&path, text))
 }
 
 #[pyfunction]
 fn parse_bytes(text: &str) -> PyResult<u64> {
-    bindings::parse_bytes(text).map_err(raised)
+    internal::parse_bytes(text).map_err(raised)
 }
 
 #[pyfunction]
 fn is_workload_setting(setting: &str) -> bool {
-    bindings::is_workload_setting(setting)
+    internal::is_workload_setting(setting)
 }
 
 #[pyfunction]
 fn command(py: Python, words: Vec<OsString>) -> PyResult<u8> {
-    note_interpreter(py).map(|()| py.detach(|| windtunnel::command::main(&words)))
+    note_interpreter(py).map(|()| py.detach(|| internal::main(&words)))
 }
 
 #[pymodule]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
-use windtunnel::command::plot;
-use windtunnel::study::{Executor, Row, Task};
-use windtunnel::{Error, Options, bindings};
+use windtunnel::internal::plot;
+use windtunnel::internal::{Executor, Row, Task};
+use windtunnel::{Error, Options, internal};
 
 use crate::call::Settings;
 use crate::{detached, to_json};
@@ -17,7 +17,7 @@ fn from_json<T: DeserializeOwned>(text: &str) -> PyResult<T> {
 }
 
 fn draw(path: Option<&PathBuf>, svg: impl FnOnce() -> String) -> Result<(), Error> {
-    path.map_or(Ok(()), |path| bindings::write(path, &svg()))
+    path.map_or(Ok(()), |path| internal::write(path, &svg()))
 }
 
 /// `executor` takes a list of tasks, and returns an iterator of their places and rows. All of these are JSON.
@@ -31,13 +31,13 @@ fn with_executor(
         let Some(executor) = &executor else { return work(&options, None) };
         let execute = |tasks: &[Task], done: &mut dyn FnMut(usize, Row) -> Result<(), Error>| {
             let texts = Vec::from_iter(tasks.iter().map(to_json));
-            let rows = exception.catch(|py| executor.call1(py, (texts,))).ok_or_else(bindings::cancelled)?;
+            let rows = exception.catch(|py| executor.call1(py, (texts,))).ok_or_else(internal::cancelled)?;
             for _ in tasks {
                 let next = |py: Python| {
                     let (place, row): (usize, String) = rows.call_method0(py, "__next__")?.extract(py)?;
                     Ok((place, from_json(&row)?))
                 };
-                let (place, row) = exception.catch(next).ok_or_else(bindings::cancelled)?;
+                let (place, row) = exception.catch(next).ok_or_else(internal::cancelled)?;
                 done(place, row)?;
             }
             Ok(())
@@ -47,7 +47,7 @@ fn with_executor(
 }
 
 #[pyclass(frozen)]
-pub struct Study(windtunnel::study::Study);
+pub struct Study(internal::Study);
 
 #[pymethods]
 impl Study {
@@ -60,9 +60,8 @@ impl Study {
         amendments: (Vec<String>, Vec<(String, String)>),
         settings: Settings,
     ) -> PyResult<Self> {
-        settings.call(py, |options| {
-            windtunnel::study::Study::new(bindings::parse(&flags)?, text, amendments, &options).map(Self)
-        })
+        settings
+            .call(py, |options| internal::Study::new(internal::parse(&flags)?, text, amendments, &options).map(Self))
     }
 
     fn sweep(
@@ -73,7 +72,7 @@ impl Study {
         executor: Option<Py<PyAny>>,
     ) -> PyResult<String> {
         with_executor(py, settings, executor, |options, executor| {
-            let sweep = self.0.sweep(&bindings::parse(&flags)?, options, executor)?;
+            let sweep = self.0.sweep(&internal::parse(&flags)?, options, executor)?;
             draw(self.0.flags.plot.as_ref(), || plot::sweep(&sweep)).map(|()| to_json(&sweep))
         })
     }
@@ -86,7 +85,7 @@ impl Study {
         executor: Option<Py<PyAny>>,
     ) -> PyResult<String> {
         with_executor(py, settings, executor, |options, executor| {
-            let search = self.0.search(&bindings::parse(&flags)?, options, executor)?;
+            let search = self.0.search(&internal::parse(&flags)?, options, executor)?;
             draw(self.0.flags.plot.as_ref(), || plot::search(&search)).map(|()| to_json(&search))
         })
     }
@@ -104,7 +103,7 @@ impl Study {
 #[pyfunction]
 pub fn merge(py: Python, shards: Vec<PathBuf>, output: Option<PathBuf>, plot: Option<PathBuf>) -> PyResult<String> {
     detached(py, || {
-        let sweep = windtunnel::study::merge(&shards, output.as_deref())?;
+        let sweep = internal::merge(&shards, output.as_deref())?;
         draw(plot.as_ref(), || plot::sweep(&sweep)).map(|()| to_json(&sweep))
     })
 }

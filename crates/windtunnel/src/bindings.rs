@@ -1,4 +1,4 @@
-//! What the Python package needs beyond the public interface. This module is no part of that interface.
+//! Helpers for the Python package.
 
 #![allow(missing_docs)]
 

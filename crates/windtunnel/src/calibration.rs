@@ -60,9 +60,9 @@ pub struct Calibration {
     /// The measurements that were fitted.
     pub rows: usize,
     /// The error of the machine as it was given.
-    pub error_before: f64,
+    pub mean_error_before: f64,
     /// The error that remains.
-    pub error: f64,
+    pub mean_error: f64,
     /// The same by kind and number of devices.
     pub sets: Vec<CalibrationSet>,
     /// What was changed.
@@ -85,9 +85,9 @@ pub struct CalibrationSet {
     /// How many there are.
     pub rows: usize,
     /// The error of the machine as it was given.
-    pub error_before: f64,
+    pub mean_error_before: f64,
     /// The error that remains.
-    pub error: f64,
+    pub mean_error: f64,
 }
 
 /// A key of the machine and its new value, as `--set` takes them.
@@ -134,8 +134,8 @@ pub fn calibrate(measurements: &Measurements, machine: &Machine, options: &Optio
         kind: kind.into(),
         devices,
         rows: rows.len(),
-        error_before: mean(&fit.errors_before, &rows),
-        error: mean(&fit.errors, &rows),
+        mean_error_before: mean(&fit.errors_before, &rows),
+        mean_error: mean(&fit.errors, &rows),
     };
     let all: Vec<usize> = (0..rows.len()).collect();
     let error = mean(&fit.errors, &all);
@@ -156,8 +156,8 @@ pub fn calibrate(measurements: &Measurements, machine: &Machine, options: &Optio
     );
     Ok(Calibration {
         rows: rows.len(),
-        error_before: mean(&fit.errors_before, &all),
-        error,
+        mean_error_before: mean(&fit.errors_before, &all),
+        mean_error: error,
         sets: sets.into_iter().map(set).collect(),
         constants: fit
             .constants

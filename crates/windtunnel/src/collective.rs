@@ -41,7 +41,10 @@ impl Collective {
     fn graph(&self, options: &Options) -> Result<Graph> {
         let (kind, devices, bytes) = (self.kind, self.devices, self.bytes);
         if let Some(unused) = options.settings.preferences.unused(&[(kind, devices, bytes)]).first() {
-            let help = format!("the algorithms for {} are {}", kind.name(), self.algorithms().join(", "));
+            let help = match options.settings.preferences.has_own() {
+                true => "a file holds for the kind, the `ranks` and any sizes that it states".into(),
+                false => format!("the algorithms for {} are {}", kind.name(), self.algorithms().join(", ")),
+            };
             return Err(Diagnostic::new(format!(
                 "{unused} cannot run this {} of {bytes} bytes on {devices} devices",
                 kind.name()
@@ -60,6 +63,8 @@ pub struct CollectiveRun {
     pub kind: String,
     /// The whole buffer.
     pub bytes: u64,
+    /// The preset or file of the machine.
+    pub machine: String,
     /// The members.
     pub devices: u32,
     /// Until the last member has finished.
@@ -96,6 +101,7 @@ pub fn collective(collective: &Collective, machine: &Machine, options: &Options)
     Ok(CollectiveRun {
         kind: collective.kind.name().into(),
         bytes: collective.bytes,
+        machine: result.machine,
         devices: collective.devices,
         time_s: result.time_s,
         algorithm_bandwidth,

@@ -1,4 +1,4 @@
-//! Two results side by side, and where their difference comes from. This module is no part of the public interface.
+//! Two results side by side, and where their difference comes from.
 
 #![allow(missing_docs)]
 
@@ -13,6 +13,8 @@ use crate::{Error, Explanation, Run, Warning};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const LISTED: usize = 100;
+/// Two amounts of work that differ by a smaller share are taken for the same.
+const LIKE_WORK: f64 = 0.05;
 
 #[derive(Serialize)]
 pub struct Difference {
@@ -37,6 +39,8 @@ pub struct Side {
     pub machine: String,
     pub devices: u32,
     pub time_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_per_s: Option<f64>,
     pub flop_utilization: f64,
     pub peak_memory_bytes: u64,
     pub fits: bool,
@@ -69,7 +73,20 @@ pub fn parse_result(name: &str, text: &str) -> Result<Run, Error> {
             .at_line(name, error.line().max(1) as u32)
             .with_help(help)
     };
-    serde_json::from_str(text).map_err(|error| Error::input(fault(error)))
+    #[derive(serde::Deserialize)]
+    struct Head {
+        version: Option<u64>,
+        breakdown: Option<serde::de::IgnoredAny>,
+    }
+    let head: Head = serde_json::from_str(text).map_err(|error| Error::input(fault(error)))?;
+    let refusal = match (head.version, u64::from(crate::run::version())) {
+        (Some(stated), known) if stated != known => {
+            Diagnostic::new(format!("this Windtunnel reads results of version {known}, not {stated}"))
+        }
+        _ if head.breakdown.is_none() => Diagnostic::new("it is no result of `run`").with_help(help),
+        _ => return serde_json::from_str(text).map_err(|error| Error::input(fault(error))),
+    };
+    Err(Error::input(refusal.in_file(name)))
 }
 
 pub fn load_result(path: &Path) -> Result<Run, Error> {
@@ -125,6 +142,17 @@ fn changes(sides: [&Explanation; 2]) -> Vec<Change> {
         .collect()
 }
 
+/// Models are measured by their tokens or samples, since recomputation changes only their FLOPs.
+fn unlike_work(a: &Run, b: &Run) -> Option<Warning> {
+    let of_model =
+        |run: &Run| run.throughput.as_ref().map(|own| run.time_s * own.tokens_per_s.unwrap_or(own.samples_per_s));
+    let of_any = |run: &Run| run.flops * f64::from(run.devices);
+    let (first, second) = of_model(a).zip(of_model(b)).unwrap_or((of_any(a), of_any(b)));
+    let (ratio, rate) = (second / first, second / first * a.time_s / b.time_s);
+    let message = format!("B does {ratio:.3} times the work of A. For the same work, it is {rate:.3} times as fast.");
+    (rate.is_normal() && (ratio - 1.0).abs() > LIKE_WORK).then(|| Warning::new("unlike-work", message))
+}
+
 pub fn compare(a: &Run, b: &Run) -> Difference {
     let explained = a.explanation.as_ref().zip(b.explanation.as_ref()).map(<[_; 2]>::from);
     let [[a_causes, a_operations], [b_causes, b_operations]] =
@@ -134,11 +162,12 @@ pub fn compare(a: &Run, b: &Run) -> Difference {
         machine: run.machine.clone(),
         devices: run.devices,
         time_s: run.time_s,
+        tokens_per_s: run.throughput.as_ref().and_then(|own| own.tokens_per_s),
         flop_utilization: run.flop_utilization,
         peak_memory_bytes: run.peak_memory_bytes,
         fits: run.fits,
     };
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(unlike_work(a, b));
     for (name, run, other) in [("A", a, b), ("B", b, a)] {
         let own = run.warnings.iter().filter(|own| other.warnings.iter().all(|other| other.code != own.code));
         warnings.extend(own.map(|own| Warning { message: format!("Only in {name}: {}", own.message), ..own.clone() }));

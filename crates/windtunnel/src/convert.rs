@@ -43,7 +43,7 @@ const FORMATS: [(&str, Format); 11] = [
     ("dag", Format::Tasks(TaskForm::Dag(Dialect::Positions))),
     ("dag-arrows", Format::Tasks(TaskForm::Dag(Dialect::Arrows))),
     ("dag-indices", Format::Tasks(TaskForm::Dag(Dialect::Indices))),
-    ("graph", Format::Tasks(TaskForm::Bare)),
+    ("bare-graph", Format::Tasks(TaskForm::Bare)),
     ("task-graph", Format::Tasks(TaskForm::Json)),
 ];
 

@@ -16,30 +16,29 @@
 //! # Ok::<(), windtunnel::Error>(())
 //! ```
 //!
-//! This crate is the whole public Rust interface; the `windtunnel-*` crates beneath it are internal.
+//! What these pages show is the whole public Rust interface: runs, collectives, checkpoints and the [`Runtime`].
+//! The other commands are for the command line and Python, and the `windtunnel-*` crates beneath this one are internal.
 //! Results serialise to the JSON that the command line prints, in seconds and bytes.
 
 #![warn(missing_docs)]
 
-#[doc(hidden)]
-pub mod bindings;
+mod bindings;
 mod calibration;
 mod checkpoint;
 mod collective;
-#[doc(hidden)]
-pub mod command;
-#[doc(hidden)]
-pub mod compare;
+mod command;
+mod compare;
 mod compute;
 mod convert;
 mod detail;
 mod error;
 mod error_range;
 mod explain;
-#[doc(hidden)]
-pub mod flags;
+mod flags;
 mod flow_file;
 mod inspection;
+#[doc(hidden)]
+pub mod internal;
 mod kernels;
 mod load_curve;
 mod log;
@@ -53,33 +52,27 @@ mod report;
 mod run;
 mod runtime;
 mod scenario;
+mod schema;
 mod studio;
-#[doc(hidden)]
-pub mod study;
+mod study;
 mod subject;
 mod traffic;
 mod validation;
 mod warning;
 mod workload;
 
-pub use calibration::{Calibration, CalibrationSet, FittedConstant, Measurements, calibrate};
 pub use checkpoint::{Checkpoint, resume};
 pub use collective::{Collective, CollectiveRun, collective};
-pub use convert::{Converted, convert};
 pub use detail::Fidelity;
 pub use error::{Error, ErrorKind};
 pub use explain::{CauseTime, Explanation, HotLink, PathStep};
 pub use inspection::{CollectiveCount, Inspection, LoopCount};
-pub use kernels::{DeviceLoad, PolicyTime, TaskSchedule, TaskTime, TransferTime, schedule};
-pub use load_curve::{LoadCurve, LoadPoint, TrafficPattern, load_curve};
+use internal::*;
 pub use machine::{FabricSurvey, Machine};
 pub use model::{Model, StageMemory, Throughput};
 pub use options::{Options, Progress};
 pub use packets::{LinkUse, Packets, Percentiles};
 pub use run::{Breakdown, CollectiveTime, Method, OperationTime, Run, Stats, run};
 pub use runtime::{Action, Level, Route, Runtime, Task};
-pub use scenario::{JobRun, ScenarioRun, scenario};
-pub use traffic::{FlowTime, TrafficRun, traffic};
-pub use validation::{Comparison, Validation, validate};
 pub use warning::Warning;
 pub use workload::{ReadOptions, Workload};

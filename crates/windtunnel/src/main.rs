@@ -1,5 +1,5 @@
 //! The `windtunnel` command.
 
 fn main() -> std::process::ExitCode {
-    windtunnel::command::main(&Vec::from_iter(std::env::args_os())).into()
+    windtunnel::internal::main(&Vec::from_iter(std::env::args_os())).into()
 }

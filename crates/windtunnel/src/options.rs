@@ -93,7 +93,7 @@ impl Options {
         Ok(self)
     }
 
-    /// `NAME`, `KIND=NAME`, `best`, or a file: a schedule, MSCCL XML or ParaGraph's translation config.
+    /// `NAME`, `KIND=NAME`, `auto`, `best`, or a file: a schedule, MSCCL XML or ParaGraph's translation config.
     /// It adds to earlier choices, and wins where they overlap.
     pub fn algorithm(mut self, choice: &str) -> Result<Self, Error> {
         self.add_algorithm(choice).map_err(Error::input)?;
@@ -137,10 +137,10 @@ impl Options {
         Ok(())
     }
 
-    /// Forces `simple`, `ll128` or `ll`, where the library would take the fastest.
+    /// `simple`, `ll128`, `ll`, or `auto`, the default, which is the fastest.
     pub fn protocol(mut self, name: &str) -> Result<Self, Error> {
         self.stated.protocol = Some(name.into());
-        self.settings.preferences.protocol = Some(parse_protocol(name).map_err(Error::input)?);
+        self.settings.preferences.protocol = parse_protocol(name).map_err(Error::input)?;
         Ok(self)
     }
 
@@ -262,7 +262,14 @@ fn read_algorithm(file: &str, text: &str, kind: Option<CollectiveKind>) -> Resul
     }
     let protocol = read.protocol.as_deref().map(parse_protocol).transpose().map_err(|error| error.in_file(file))?;
     let sizes = read.sizes.unwrap_or(0..=u64::MAX);
-    Ok(OwnAlgorithm { name: read.name, kind: read.kind, ranks: read.ranks, sizes, protocol, graph: read.graph })
+    Ok(OwnAlgorithm {
+        name: read.name,
+        kind: read.kind,
+        ranks: read.ranks,
+        sizes,
+        protocol: protocol.flatten(),
+        graph: read.graph,
+    })
 }
 
 struct Forwarder<'a>(Option<&'a Callback>);

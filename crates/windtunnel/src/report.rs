@@ -45,12 +45,8 @@ fn roofline(traced: &Traced, ops: &IdVec<OpId, OpTimes>) -> Value {
     json!({"kernels": kernels, "roofs": roofs, "memory_bandwidth": device.memory_bandwidth, "unplaced_s": unplaced_s})
 }
 
-/// The JSON that a page holds.
-pub(crate) fn data_of(page: &str) -> &str {
-    page.split_once(DATA).and_then(|own| own.1.split_once('<')).map_or("", |own| own.0)
-}
-
-pub(crate) fn page(run: &Run, traced: &Traced, ops: &IdVec<OpId, OpTimes>, timeline: &Timeline) -> String {
+/// The JSON that the views are drawn from.
+pub(crate) fn data(run: &Run, traced: &Traced, ops: &IdVec<OpId, OpTimes>, timeline: &Timeline) -> String {
     let causes = run.explanation.iter().flat_map(|own| &own.causes);
     let names: Vec<_> = causes.map(|own| describe(&own.cause, own.fabric.as_deref())).collect();
     let traffic = json!({"bytes": traced.usage.matrix, "devices_per_row": traced.usage.devices_per_row, "devices": traced.usage.devices});
@@ -66,9 +62,12 @@ pub(crate) fn page(run: &Run, traced: &Traced, ops: &IdVec<OpId, OpTimes>, timel
     // A count of bytes may be too large for a `Value`.
     let run_text = serde_json::to_string(&Run { packets: None, timeline: None, log: None, ..run.clone() })
         .expect("results have text keys");
+    format!("{{\"run\":{run_text},{}", &rest.to_string()[1..])
+}
+
+pub(crate) fn page(run: &Run, data: &str) -> String {
     // No name can end the script or open a tag.
-    let data =
-        format!("{{\"run\":{run_text},{}", &rest.to_string()[1..]).replace('<', "\\u003c").replace('>', "\\u003e");
+    let data = data.replace('<', "\\u003c").replace('>', "\\u003e");
     let title = printable(&format!("{} on {}", run.file, run.machine)).replace('&', "&amp;").replace('<', "&lt;");
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\

@@ -17,6 +17,8 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TrafficRun {
+    /// The preset or file of the machine.
+    pub machine: String,
     /// The devices that the machine was built for.
     pub devices: u32,
     /// When the last flow has arrived.
@@ -96,6 +98,7 @@ pub fn traffic(
     let time = outcome.finishes.iter().copied().max().unwrap_or_default();
     let packet_hops = outcome.packets.as_ref().map_or(0, |report| report.packet_hops);
     Ok(TrafficRun {
+        machine: machine.name.clone(),
         devices,
         time_s: time.seconds(),
         flows: times.collect(),

@@ -22,6 +22,8 @@ use crate::{Error, Machine, Options, Warning, Workload};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Validation {
+    /// The preset or file of the machine.
+    pub machine: String,
     /// From the first event to the last, if the profile is a timeline.
     pub span: Option<Comparison>,
     /// The sum over all matched operations.
@@ -52,7 +54,7 @@ pub struct Comparison {
     /// What the model says.
     pub predicted_s: f64,
     /// Predicted over measured, less one; `None` if nothing was measured.
-    pub error: Option<f64>,
+    pub relative_error: Option<f64>,
 }
 
 impl Comparison {
@@ -63,7 +65,7 @@ impl Comparison {
     fn add(&mut self, count: f64, measured_s: f64, predicted_s: f64) {
         (self.count, self.measured_s, self.predicted_s) =
             (self.count + count, self.measured_s + measured_s, self.predicted_s + predicted_s);
-        self.error = (self.measured_s > 0.0).then(|| self.predicted_s / self.measured_s - 1.0);
+        self.relative_error = (self.measured_s > 0.0).then(|| self.predicted_s / self.measured_s - 1.0);
     }
 }
 
@@ -145,6 +147,7 @@ pub fn validate(
     }
     let unmatched_predicted_share = share(unmatched_s, matched.predicted_s);
     Ok(Validation {
+        machine: machine.name().into(),
         span,
         matched,
         categories,

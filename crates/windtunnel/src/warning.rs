@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use windtunnel_graph::{Caveat, Graph};
-use windtunnel_machine::Machine;
+use windtunnel_machine::{Machine, Selection};
 use windtunnel_network::Model;
 
 /// A guess or a simplification behind a result.
@@ -35,6 +35,18 @@ impl Warning {
         let ideal = (!machine.ideal.is_empty()).then(|| Self::new("ideal-machine", ideal()));
         let weak = |why| Self::new("uncalibrated", format!("Part of this machine rests on no measurement: {why}."));
         ideal.into_iter().chain(machine.uncalibrated.as_ref().map(weak)).collect()
+    }
+
+    /// NCCL marks a machine of GPUs, and a torus without it one of TPUs.
+    pub(crate) fn of_compiler(graph: &Graph, machine: &Machine) -> Option<Self> {
+        let is_torus = machine.fabrics.first()?.topology_name().ends_with("torus");
+        let kind = if machine.library.selection == Selection::Nccl { "GPU" } else { is_torus.then_some("TPU")? };
+        let other = graph.compiled_for.as_deref().filter(|&own| own != kind && machine.ideal.is_empty())?;
+        let message = format!(
+            "This dump was compiled for {other}s. A compiler for {kind}s would choose other kernels and collectives, \
+             so its step may take a very different time."
+        );
+        Some(Self::new("other-compiler", message))
     }
 
     /// For traffic that no program makes.

@@ -63,7 +63,8 @@ pub struct Section {
     origin: Origin,
     table: Table,
     asked: Vec<String>,
-    missing: Option<Diagnostic>,
+    /// Each with an example of its value.
+    missing: Vec<(String, String)>,
     resolved: Vec<(String, Resolved)>,
 }
 
@@ -71,7 +72,7 @@ impl Section {
     pub fn new(path: &str, mut node: Node) -> Result<Self> {
         let path = if path.is_empty() { String::new() } else { format!("{path}.") };
         let table = std::mem::take(node.table_mut()?);
-        Ok(Self { path, origin: node.origin, table, asked: Vec::new(), missing: None, resolved: Vec::new() })
+        Ok(Self { path, origin: node.origin, table, asked: Vec::new(), missing: Vec::new(), resolved: Vec::new() })
     }
 
     pub fn take(&mut self, key: &str) -> Option<Node> {
@@ -154,12 +155,7 @@ impl Section {
     }
 
     pub fn miss(&mut self, key: &str, example: &str) {
-        let error = self.origin.error(format!("`{}{key}` is missing", self.path));
-        let help = match self.origin.has_lines() {
-            true => format!("add a line such as {key} = {example}"),
-            false => format!("add a setting such as --set {}{key}={example}", self.path),
-        };
-        self.missing.get_or_insert(error.with_help(help));
+        self.missing.push((key.into(), example.into()));
     }
 
     /// One of `choices`; the first is the default.
@@ -240,7 +236,21 @@ impl Section {
     /// Refuses unknown keys, and then missing ones.
     pub fn check_complete(&self) -> Result<()> {
         self.check_unknown()?;
-        self.missing.clone().map_or(Ok(()), Err)
+        let (path, (verb, lines, settings)) = match self.missing.len() {
+            0 => return Ok(()),
+            1 => (&self.path, ("is", "a line", "a setting")),
+            _ => (&self.path, ("are", "lines", "settings")),
+        };
+        let each =
+            |show: &dyn Fn(&str, &str) -> String| Vec::from_iter(self.missing.iter().map(|own| show(&own.0, &own.1)));
+        let help = match self.origin.has_lines() {
+            true => format!("add {lines} such as {}", each(&|key, value| format!("{key} = {value}")).join(" and ")),
+            false => {
+                format!("add {settings} such as {}", each(&|key, value| format!("--set {path}{key}={value}")).join(" "))
+            }
+        };
+        let keys = each(&|key, _| format!("`{path}{key}`")).join(" and ");
+        Err(self.origin.error(format!("{keys} {verb} missing")).with_help(help))
     }
 
     pub fn finish(self) -> Result<Resolved> {

@@ -173,7 +173,7 @@ pub struct Choice {
 fn find(name: &str) -> Result<&'static Algorithm> {
     let name = name.trim().to_ascii_lowercase().replace('_', "-").replace("centralised", "centralized");
     ALGORITHMS.iter().find(|algorithm| algorithm.name == name).ok_or_else(|| {
-        let names = ALGORITHMS.iter().map(|algorithm| algorithm.name).chain(["best"]);
+        let names = ALGORITHMS.iter().map(|algorithm| algorithm.name).chain(["auto", "best"]);
         Diagnostic::new(format!("there is no algorithm named `{name}`")).with_help(did_you_mean(&name, names))
     })
 }

@@ -10,7 +10,7 @@ id_type! {
 }
 
 /// A longer list of ranks is cut short in a message.
-const RANKS_SHOWN: usize = 6;
+const RANKS_SHOWN: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Union {
@@ -72,7 +72,7 @@ impl RankSets {
         let is_in = |rank: u32| self.bits(set)[rank as usize / 64] >> (rank % 64) & 1 == 1;
         let mut names: Vec<_> =
             (0..self.ranks).filter(|&rank| is_in(rank) == are_in).map(|rank| rank.to_string()).collect();
-        if names.len() > RANKS_SHOWN {
+        if names.len() > RANKS_SHOWN + 1 {
             let more = format!("{} more", names.len() - RANKS_SHOWN);
             names.splice(RANKS_SHOWN.., [more]);
         }

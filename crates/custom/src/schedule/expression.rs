@@ -19,9 +19,10 @@ enum Operator {
 }
 
 /// Each with how tightly it binds. Longer signs come before their prefixes.
-const OPERATORS: [(&str, Operator, u8); 7] = [
+const OPERATORS: [(&str, Operator, u8); 8] = [
     ("**", Operator::Power, POWER_BINDING),
     ("*", Operator::Multiply, 2),
+    ("//", Operator::Divide, 2),
     ("/", Operator::Divide, 2),
     ("%", Operator::Remainder, 2),
     ("+", Operator::Add, 1),
@@ -35,6 +36,8 @@ enum Term {
     Number(i64),
     /// Index among the variables in scope, outermost first.
     Variable(usize),
+    /// Rounded up.
+    Log2(Box<Term>),
     Binary(Operator, Box<[Term; 2]>),
 }
 
@@ -76,6 +79,10 @@ impl Term {
         let (operator, left, right) = match self {
             Self::Number(value) => return Ok(*value),
             Self::Variable(index) => return Ok(variables[*index]),
+            Self::Log2(term) => {
+                let value = u64::try_from(term.evaluate(variables)?).ok().filter(|&own| own > 0);
+                return Ok(value.ok_or("a logarithm needs a positive number")?.next_power_of_two().ilog2().into());
+            }
             Self::Binary(operator, terms) => (operator, terms[0].evaluate(variables)?, terms[1].evaluate(variables)?),
         };
         let value = match operator {
@@ -132,6 +139,12 @@ impl Parser<'_> {
             return Err(Diagnostic::new("expected a number, a name or `(`").with_help("write no spaces within a value"));
         } else if name.as_bytes()[0].is_ascii_digit() {
             Term::Number(name.parse().map_err(|_| Diagnostic::new(format!("`{name}` is not a 64-bit whole number")))?)
+        } else if rest.starts_with('(') {
+            if !is("log2") {
+                return Err(Diagnostic::new(format!("unknown function `{name}`")).with_help("the only one is `log2`"));
+            }
+            self.rest = rest;
+            return Ok(Term::Log2(Box::new(self.operand()?)));
         } else if is("ranks") {
             Term::Number(self.shape.ranks.into())
         } else if is("chunks") {
@@ -176,13 +189,15 @@ mod tests {
             ("r^1+1", 1),
             ("2*r**2", 18),
             ("CHUNKS/(R-1)*2", 8),
+            ("7//2", 3),
+            ("log2(chunks)**2+log2(r)+log2(1)", 11),
         ];
         cases.into_iter().for_each(|(text, expected)| assert_eq!(value(text), Ok(expected), "{text}"));
     }
 
     #[test]
     fn arithmetic_without_a_value_is_an_error() {
-        for text in ["1/(r-3)", "1%0", "2**63", "2**-1", "2**2**40", "9223372036854775807+r"] {
+        for text in ["1/(r-3)", "1%0", "2**63", "2**-1", "log2(r-3)", "2**2**40", "9223372036854775807+r"] {
             assert!(value(text).is_err(), "{text}");
         }
     }

@@ -6,7 +6,7 @@ use windtunnel_base::files::read_text;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::NumberType;
 
-use super::astra;
+use super::{astra, scaling};
 use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
 use crate::{NODE_PRESETS, PRESETS};
 use windtunnel_base::keys::tree::{Node, Source, Table, Value, position, remove, same_word};
@@ -118,6 +118,13 @@ pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
     for setting in settings {
         let (path, node) = Node::of_setting(setting)?;
         let origin = &node.origin;
+        if let Some(keys) = scaling::family_of(&path) {
+            let error = origin.error(format!("it stands for {}, so it can only be multiplied", keys.join(", ")));
+            return Err(error.with_help(format!("as in --set '{}*=0.5'", path.join("."))));
+        } else if path.len() == 1 && !super::TOP_KEYS.iter().any(|own| same_word(own, path[0])) {
+            let help = "a key starts with its table, as in device.memory, fabric.scale_out.latency or parallel.tensor";
+            return Err(origin.error(format!("unknown key `{}`", path[0])).with_help(help));
+        }
         if let Some(key) = ["fabric", "processor"].into_iter().find(|own| same_word(path[0], own)) {
             let known = child(tree, key).and_then(|tables| tables.table_mut().ok()).cloned().unwrap_or_default();
             let name = path.get(1).copied().unwrap_or("");

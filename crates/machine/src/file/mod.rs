@@ -20,7 +20,8 @@ use crate::topology::{Blueprint, SHAPE_KEYS};
 use crate::{Bill, Device, Fabric, Library, Machine, Protocol, ProtocolCosts, Selection, processors};
 
 /// Routes keep the fabrics that they cross in one byte.
-pub const MAX_FABRICS: usize = 8;
+const MAX_FABRICS: usize = 8;
+const TOP_KEYS: [&str; 7] = ["description", "uncalibrated", "device", "library", "fabric", "processor", "fault"];
 
 /// Loads the preset or file `name`, with `KEY=VALUE` settings laid over it.
 pub fn load(name: &str, settings: &[String]) -> Result<Machine> {
@@ -52,7 +53,7 @@ fn build(name: &str, mut tree: Node, from_preset: bool, settings: &[String]) -> 
 fn read(name: &str, tree: Node, from_preset: bool) -> Result<Machine> {
     let stated = tree.to_toml();
     let mut top = Section::new("", tree)?;
-    top.expect(&["description", "uncalibrated", "device", "library", "fabric", "processor", "fault"]);
+    top.expect(&TOP_KEYS);
     top.check_unknown()?;
     top.note("version", Resolved::Number(layers::VERSION as f64));
     let description = top.optional("description", TEXT)?.unwrap_or_default();

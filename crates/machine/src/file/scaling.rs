@@ -5,11 +5,18 @@ use windtunnel_base::keys::tree::{Origin, same_word};
 use windtunnel_base::units::{parse_bytes, split_unit};
 use windtunnel_base::{Result, did_you_mean};
 
-/// What `fabric.NAME.latencies` stands for, in the fabric itself, its protocols and its own links.
+/// What `fabric.NAME.all_latencies` stands for, in the fabric itself, its protocols and its own links.
 const LATENCIES: [&str; 6] =
     ["latency", "terminal_latency", "global_latency", "startup", "software_latency", "message_cost"];
-/// Likewise for `fabric.NAME.bandwidths`.
+/// Likewise for `fabric.NAME.all_bandwidths`.
 const BANDWIDTHS: [&str; 4] = ["bandwidth", "terminal_bandwidth", "global_bandwidth", "reduction_rate"];
+
+/// The keys that `path` stands for, if it is that of a family.
+pub fn family_of(path: &[&str]) -> Option<&'static [&'static str]> {
+    let families = [("all_latencies", &LATENCIES[..]), ("all_bandwidths", &BANDWIDTHS[..])];
+    let is_named = |name| path.len() == 3 && same_word(path[0], "fabric") && same_word(path[2], name);
+    families.into_iter().find(|own| is_named(own.0)).map(|own| own.1)
+}
 
 /// The key and the factor.
 pub fn split(setting: &str) -> Option<(&str, &str)> {
@@ -54,9 +61,7 @@ pub fn expand(resolved: &Resolved, key: &str, factor: &str) -> Result<Vec<String
     let factor = factor.parse::<f64>().ok().filter(|own| (0.0..=1e12).contains(own));
     let factor = factor.ok_or_else(|| origin.error("expected a factor such as 2 or 0.5"))?;
     let (mut path, mut value): (Vec<&str>, _) = (key.split('.').map(str::trim).collect(), resolved);
-    let families = [("latencies", &LATENCIES[..]), ("bandwidths", &BANDWIDTHS[..])];
-    let family =
-        families.into_iter().find(|own| path.len() == 3 && same_word(path[0], "fabric") && same_word(path[2], own.0));
+    let family = family_of(&path);
     path.truncate(if family.is_some() { 2 } else { path.len() });
     for word in &path {
         let found = value.children().find(|own| same_word(own.0, word));
@@ -64,7 +69,7 @@ pub fn expand(resolved: &Resolved, key: &str, factor: &str) -> Result<Vec<String
         value =
             found.ok_or_else(|| origin.error(format!("this machine has no `{word}` to multiply")).with_help(help()))?.1;
     }
-    let is_wanted = |key: &str| family.is_none_or(|own| own.1.contains(&key));
+    let is_wanted = |key: &str| family.is_none_or(|own| own.contains(&key));
     let value = scaled(path[path.len() - 1], value, factor, &is_wanted)
         .ok_or_else(|| origin.error("this key holds no number"))?;
     Ok(match value {

@@ -115,8 +115,16 @@ pub fn stack(file: &str, text: &str, settings: &[String]) -> Result<(Node, Vec<C
         Node::parse_file(Source { name: file.into(), text: text.into() })?
     };
     tree.take_version("workload files", VERSION)?;
+    if presets().any(|own| own.eq_ignore_ascii_case(file)) {
+        // It is no file, so what it lacks must come from --set.
+        tree.origin = Origin::of_flag(file.into());
+    }
     for setting in settings {
-        tree.merge(Node::of_setting(setting)?.1);
+        let (path, node) = Node::of_setting(setting)?;
+        if path.last().is_some_and(|key| key.ends_with('*')) {
+            return Err(node.origin.error("only the keys of a machine can be multiplied"));
+        }
+        tree.merge(node);
     }
     let top = tree.table_mut()?;
     if position(top, "dlrm").is_none() {

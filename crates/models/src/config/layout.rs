@@ -96,6 +96,10 @@ pub fn read(
     devices: Option<u32>,
     caveats: &mut Vec<Caveat>,
 ) -> Result<Layout> {
+    let initials = [("tp", "tensor"), ("cp", "context"), ("dp", "data"), ("pp", "pipeline"), ("ep", "expert")];
+    if let Some((short, key)) = initials.into_iter().find(|own| table.has(own.0)) {
+        return Err(table.error(format!("unknown key `{short}`")).with_help(format!("did you mean `{key}`?")));
+    }
     let of_training = ["context", "virtual_stages", "schedule", "zero", "shard", "prefetch", "bucket"];
     if let Some(key) = of_training.into_iter().find(|key| is_inference && table.has(key)) {
         return Err(table.error(format!("`{key}` is for training, not inference")));

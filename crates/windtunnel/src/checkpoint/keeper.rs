@@ -62,6 +62,7 @@ impl<'a, O: Observer> Keeper<'a, O> {
                 graph: text::print(graph),
                 priced: priced.iter().map(|own| numbering.numbers[own.0]).filter(|&own| own != u32::MAX).collect(),
                 is_cycle_priced: *is_cycle_priced,
+                compiled_for: graph.compiled_for.clone(),
                 model: facts.map(|own| own.config.to_toml()),
             },
             machine: self.machine.stored(),

@@ -122,6 +122,7 @@ pub fn resume(checkpoint: &Checkpoint, settings: &[&str], options: &Options) -> 
     let description =
         windtunnel_machine::reload(&machine.name, &machine.text, machine.is_ideal, &settings).map_err(Error::input)?;
     let (machine, (mut graph, image)) = (Machine { description, settings }, checkpoint.graph().map_err(Error::input)?);
+    graph.compiled_for.clone_from(&workload.compiled_for);
     let model = workload.model.as_ref().map(|text| windtunnel_models::read(&workload.file, text, &[], None));
     let (facts, numbering) = (model.transpose().map_err(Error::input)?.map(|own| own.1), Numbering::new(&graph));
     let mut plain_work = |op| match graph.ops[op].kind {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use crate::flags::{
     DetailFlags, ForkFlags, MachineFlags, ModelFlags, NetworkFlags, SearchFlags, Shape, SimulationFlags, StudyFlags,
-    SweepFlags, WorkloadFlags, devices, shape,
+    SweepFlags, WorkloadFlags, bytes, devices, shape,
 };
 use clap::{Args, Parser, Subcommand};
-use windtunnel_base::units::{parse_bytes, parse_count};
+use windtunnel_analysis::space::Axis;
 
 /// Predicts how long a distributed ML or HPC program takes on a machine that you describe.
 #[derive(Parser)]
@@ -76,7 +76,7 @@ Example:
 Examples:
   windtunnel sweep step.hlo --machine dgx-h100 --vary devices=8..4096:8 \\
       --vary fabric.scale_out.bandwidth=100Gb/s..800Gb/s --output rows.csv --plot rows.svg
-  windtunnel sweep llama.toml --machine dgx-h100 --generations 4")]
+  windtunnel sweep step.hlo --machine dgx-h100 --generations 4")]
     Sweep {
         #[command(flatten)]
         study: StudyFlags,
@@ -101,9 +101,13 @@ Examples:
     /// Find the fastest parallel layout that fits, and the best trades of time, price and energy
     #[command(after_help = "\
 Examples:
-  windtunnel search llama.toml --machine dgx-h100 --devices 1024
-  windtunnel search llama.toml --machine dgx-h100 --set parallel.context=1 --vary devices=256..1024 \\
-      --vary fabric.scale_out.oversubscription=1,3 --plot front.svg")]
+  windtunnel search llama3-70b --machine dgx-h100 --devices 1024 \\
+      --set train.sequence_length=8192 --set train.global_batch=1024
+  windtunnel search step.hlo --machine dgx-h100 --vary devices=256..1024 \\
+      --vary fabric.scale_out.oversubscription=1,3 --plot front.svg
+
+A model's parallel sizes, ZeRO stage, micro-batch and recomputation are searched whatever its file
+says. --set holds one of them.")]
     Search {
         #[command(flatten)]
         study: StudyFlags,
@@ -133,6 +137,7 @@ Examples:
         output: ResultFlags,
     },
     /// Open the studio: draw kernel graphs and explore machines in a browser, on the files of this folder
+    #[command(after_help = "Example:\n  windtunnel serve --port 8080")]
     Serve(crate::flags::ServeFlags),
     /// Set a prediction beside a measured profile, by operation and by category
     #[command(after_help = "\
@@ -165,7 +170,16 @@ Examples:
   windtunnel collective all-reduce --bytes 256MiB --devices 1024 --machine dgx-h100
   windtunnel collective all-gather --bytes 1KiB..1GiB --devices 8 --machine dgx-h100
   windtunnel collective all-reduce --bytes 1KiB..1GiB:4 --devices 64 --machine tpu-v4 \\
-      --algorithm ring --algorithm torus --plot compared.svg")]
+      --algorithm ring --algorithm torus --plot compared.svg
+  windtunnel collective all-reduce --bytes 64MiB --devices 8 --machine dgx-h100 \\
+      --algorithm mine.wts --algorithm auto
+
+A file such as mine.wts is checked before it is timed. This one is a ring:
+  windtunnel-schedule kind=all-reduce ranks=8 chunks=8
+  step for s=0..ranks-2
+    reduce from=r to=r+1 chunk=r-s for r
+  step for s=0..ranks-2
+    copy from=r to=r+1 chunk=r+1-s for r")]
     Collective(CollectiveFlags),
     /// Time bare flows on a machine's network, or find the load at which a pattern saturates it
     #[command(after_help = "\
@@ -180,7 +194,7 @@ Examples:
         #[arg(long, value_name = "NAME")]
         pattern: Option<String>,
         /// The size of a pattern's messages [default: one full packet]
-        #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_bytes(text).map_err(|error| error.to_string()))]
+        #[arg(long, value_name = "SIZE", value_parser = bytes)]
         bytes: Option<u64>,
         /// Plot a pattern's latency against its load, as SVG
         #[arg(long, value_name = "FILE")]
@@ -208,8 +222,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   windtunnel machines
-  windtunnel machines dgx-h100 --set device.flops=2PFLOP/s > mine.toml
-  windtunnel machines tpu-v4 --devices 64 --svg fabric.svg")]
+  windtunnel machines dgx-h100 --set 'device.flops*=2' > mine.toml
+  windtunnel machines tpu-v4 --devices 64 --plot fabric.svg")]
     Machines {
         /// A preset or a machine file
         name: Option<String>,
@@ -219,9 +233,9 @@ Examples:
         /// Build the machine for this many devices
         #[arg(long, value_name = "N", value_parser = devices, requires = "name")]
         devices: Option<u32>,
-        /// Draw its fabrics
+        /// Draw its fabrics, as SVG
         #[arg(long, value_name = "FILE", requires = "name")]
-        svg: Option<PathBuf>,
+        plot: Option<PathBuf>,
     },
     /// Fit a machine to nccl-tests logs or kernel times, and write it as a machine file
     #[command(
@@ -249,11 +263,12 @@ Examples:
 Examples:
   windtunnel convert step.hlo --to windtunnel --output step.wtg
   windtunnel convert step.hlo --to chakra --machine dgx-h100 --output traces
-  windtunnel convert step.hlo --to windtunnel --machine dgx-h100 --lowering messages --output sends.wtg")]
+  windtunnel convert step.hlo --to windtunnel --machine dgx-h100 --lowering messages \\
+      --output sends.wtg")]
     Convert {
         #[command(flatten)]
         workload: WorkloadFlags,
-        /// windtunnel, chakra, paragraph, paragraph-text, goal or graphviz; for kernels dag, dag-arrows, dag-indices, graph or task-graph
+        /// windtunnel, chakra, paragraph, paragraph-text, goal or graphviz; for kernels dag, dag-arrows, dag-indices, bare-graph or task-graph
         #[arg(long, value_name = "FORMAT")]
         to: String,
         /// The file to write, or the folder if each rank has a file
@@ -277,6 +292,12 @@ Examples:
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  source <(windtunnel completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of a file that people write, for an editor
+    #[command(after_help = "Example:\n  windtunnel schema machine > machine.schema.json")]
+    Schema {
+        /// machine, model, scenario, space, kernel-spec or task-graph
+        name: String,
+    },
     /// Write the graph of a standard HPC pattern
     #[command(after_help = "Example:\n  windtunnel generate stencil-27 --grid 8x8x8 --cells 256 --output stencil.wtg")]
     Generate {
@@ -312,7 +333,7 @@ impl Command {
             }
             Self::Resume { output: ResultFlags { save_regions: path, .. }, .. }
             | Self::Traffic { plot: path, .. }
-            | Self::Machines { svg: path, .. }
+            | Self::Machines { plot: path, .. }
             | Self::Collective(CollectiveFlags { plot: path, .. }) => path.iter().collect(),
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {
                 vec![output]
@@ -322,6 +343,7 @@ impl Command {
             | Self::Compare { .. }
             | Self::Validate { .. }
             | Self::Completions { .. }
+            | Self::Schema { .. }
             | Self::Inspect { .. }
             | Self::Scenario { .. }
             | Self::Capture { .. } => Vec::new(),
@@ -357,7 +379,8 @@ pub struct CollectiveFlags {
     /// all-reduce, all-gather, reduce-scatter, all-to-all, collective-permute, broadcast, reduce,
     /// gather, scatter or barrier
     pub kind: String,
-    /// The whole buffer, as in nccl-tests; or FIRST..LAST, doubling, or FIRST..LAST:FACTOR. A barrier needs none
+    /// The whole buffer, as in nccl-tests. Several are A,B or a range: 1KiB..1GiB doubles, 1KiB..1GiB:4 multiplies,
+    /// 1MB..8MB:+1MB adds. A barrier needs none
     #[arg(long, value_name = "SIZE", value_parser = sizes)]
     pub bytes: Option<Sizes>,
     /// The members of the group
@@ -372,7 +395,7 @@ pub struct CollectiveFlags {
     #[command(flatten)]
     pub machine: MachineFlags,
     /// A name such as ring; `best`; or a schedule or MSCCL file. Repeat it, or say `all`, to compare
-    /// [default: as the machine's library would choose]
+    /// [default: auto, as the machine's library would choose]
     #[arg(long, value_name = "ALGORITHM", help_heading = "Simulation")]
     pub algorithm: Vec<String>,
     #[command(flatten)]
@@ -382,18 +405,18 @@ pub struct CollectiveFlags {
 #[derive(Clone)]
 pub enum Sizes {
     One(u64),
-    Range(Vec<u64>),
+    Several(Vec<u64>),
 }
 
 fn sizes(text: &str) -> Result<Sizes, String> {
-    let size = |text| parse_bytes(text).map_err(|error| error.to_string());
-    let Some((first, rest)) = text.split_once("..") else { return size(text).map(Sizes::One) };
-    let (last, factor) = rest.split_once(':').unwrap_or((rest, "2"));
-    let (first, last, factor) = (size(first)?, size(last)?, parse_count(factor).map_err(|error| error.to_string())?);
-    if first == 0 || last < first || factor < 2 {
-        return Err("a range runs upwards from at least 1 byte, by a factor of at least 2".into());
+    if !text.contains("..") && !text.contains(',') {
+        return bytes(text).map(Sizes::One);
     }
-    Ok(Sizes::Range(
-        std::iter::successors(Some(first), |size| size.checked_mul(factor)).take_while(|&size| size <= last).collect(),
-    ))
+    let points = Axis::parse(&format!("bytes={text}")).and_then(|axis| windtunnel_analysis::space::grid(&[axis]));
+    points
+        .map_err(|error| error.to_string())?
+        .iter()
+        .map(|own| bytes(&own[0].1))
+        .collect::<Result<_, _>>()
+        .map(Sizes::Several)
 }

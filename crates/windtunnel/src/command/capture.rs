@@ -13,7 +13,8 @@ pub fn run(words: &[OsString]) -> Result<u8, Failure> {
         command
     };
     if !python(&["-c", "import windtunnel"]).output().is_ok_and(|output| output.status.success()) {
-        let help = "run `pip install` on Windtunnel's sources or its wheel, beside your framework";
+        let help = "run `pip install` on Windtunnel's sources or its wheel beside your framework, and then \
+                    `python -m windtunnel capture SCRIPT --machine PRESET` with that Python";
         return Err(Failure::input(format!("capture needs the Python package, which python3 lacks\n  help: {help}")));
     }
     let status = python(&["-m", "windtunnel"]).args(words).status();

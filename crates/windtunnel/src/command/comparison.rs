@@ -26,13 +26,12 @@ struct Refusal {
 
 #[derive(Serialize)]
 struct Comparison {
+    machine: String,
     series: Vec<Series>,
     /// Algorithms of `all` that cannot run here.
     refused: Vec<Refusal>,
     warnings: Vec<Warning>,
 }
-
-const LIBRARY_CHOICE: &str = "default";
 
 pub fn execute(flags: &CollectiveFlags, json: bool, progress: &progress::Display) -> Result<String, Failure> {
     let (machine, options) = (flags.machine.load()?, flags.simulation.options()?);
@@ -41,7 +40,7 @@ pub fn execute(flags: &CollectiveFlags, json: bool, progress: &progress::Display
     let built_in = collective(0)?.algorithms();
     let sizes = match &flags.bytes {
         Some(Sizes::One(size)) => vec![*size],
-        Some(Sizes::Range(sizes)) => sizes.clone(),
+        Some(Sizes::Several(sizes)) => sizes.clone(),
         None if flags.kind.eq_ignore_ascii_case("barrier") => vec![0],
         None => return Err(Failure::input("give the size with --bytes, such as --bytes 256MiB")),
     };
@@ -51,11 +50,13 @@ pub fn execute(flags: &CollectiveFlags, json: bool, progress: &progress::Display
         false => vec![(name.clone(), true)],
     };
     let mut names: Vec<(String, bool)> = flags.algorithm.iter().flat_map(expand).collect();
-    names.extend(names.is_empty().then(|| (LIBRARY_CHOICE.into(), true)));
-    let mut comparison = Comparison { series: Vec::new(), refused: Vec::new(), warnings: Vec::new() };
+    names.extend(names.is_empty().then(|| ("auto".into(), true)));
+    let mut comparison =
+        Comparison { machine: machine.name().into(), series: Vec::new(), refused: Vec::new(), warnings: Vec::new() };
+    let mut checked = String::new();
     for (place, (algorithm, is_required)) in names.iter().cloned().enumerate() {
-        let options =
-            if algorithm == LIBRARY_CHOICE { options.clone() } else { options.clone().algorithm(&algorithm)? };
+        let options = options.clone().algorithm(&algorithm)?;
+        checked.extend(options.settings.preferences.has_own().then(|| verdict(&algorithm)));
         let run = |(index, &bytes)| {
             let options =
                 progress.attach_to_part(options.clone(), place * sizes.len() + index, names.len() * sizes.len());
@@ -79,16 +80,20 @@ pub fn execute(flags: &CollectiveFlags, json: bool, progress: &progress::Display
         }
         write_file(path, &plot::draw(&title, &comparison.series))?;
     }
-    let is_single = !matches!(flags.bytes, Some(Sizes::Range(_))) && matches!(names[..], [(_, true)]);
+    let is_single = !matches!(flags.bytes, Some(Sizes::Several(_))) && matches!(names[..], [(_, true)]);
     if is_single {
-        return Ok(render(json, first, |run| summary::collective(run, &machine)));
+        return Ok(render(json, first, |run| summary::collective(run, &machine) + &checked));
     }
     for warning in comparison.series.iter().flat_map(|series| &series.runs).flat_map(|run| &run.warnings) {
         if !comparison.warnings.contains(warning) {
             comparison.warnings.push(warning.clone());
         }
     }
-    Ok(render(json, &comparison, |comparison| summarise(&title, comparison)))
+    Ok(render(json, &comparison, |comparison| summarise(&title, comparison) + &checked))
+}
+
+fn verdict(file: &str) -> String {
+    format!("\n{}", wrap("", &format!("{file} is right: every rank ends with its data, with no race and no deadlock.")))
 }
 
 fn figures(run: &CollectiveRun) -> Vec<String> {

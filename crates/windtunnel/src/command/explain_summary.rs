@@ -28,7 +28,9 @@ pub fn explanation(own: &Explanation, run: &Run, top: usize) -> String {
     steps.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
     let steps = steps.into_iter().take(top).map(|own| {
         let cause = own.fabric.iter().chain([&own.cause]).cloned().collect::<Vec<_>>().join(" ");
-        let name = with_place(own.source.as_ref().unwrap_or(&own.name), own.location.as_deref(), 52);
+        let kind = if own.fabric.is_some() { format!("{} ", own.kind) } else { String::new() };
+        let name = own.source.as_ref().unwrap_or(&own.name);
+        let name = format!("{kind}{}", with_place(name, own.location.as_deref(), 56 - kind.len().min(20)));
         row![show_seconds(own.time_s), percent(own.time_s, run.time_s), times(own.count), shorten(&cause, 20), name]
     });
     let doubled = own.speedup_if_doubled.iter().map(|own| (own.1, format!("{} doubled", own.0)));
@@ -48,7 +50,7 @@ pub fn explanation(own: &Explanation, run: &Run, top: usize) -> String {
         ]
     });
     [
-        section("Critical path, by cause", "rrl", causes.collect()),
+        section("Critical path (the chain that sets the time, not the mean device), by cause", "rrl", causes.collect()),
         section("Critical path, by operation", "rrrll", steps.collect()),
         section("Speed-up in another run", "rl", changes.collect()),
         section("Hottest links", "rrll", links.collect()),
@@ -70,11 +72,13 @@ pub fn difference(own: &Difference) -> String {
             format!("{}, {}", shorten(&side.machine, 22), show_count(side.devices.into(), "device"))
         }),
         both("Time", |side| show_seconds(side.time_s)),
+        both("Tokens a second", |side| side.tokens_per_s.map_or(String::new(), |own| show_count(own as u64, ""))),
         both("FLOP utilisation", |side| percent(side.flop_utilization, 1.0)),
         both("Peak memory", |side| {
             show_si(side.peak_memory_bytes as f64, "B") + if side.fits { "" } else { ", does not fit" }
         }),
     ];
+    let sides = Vec::from_iter(sides.into_iter().filter(|own| own[1..].iter().any(|cell| !cell.is_empty())));
     let name = |part: &Part| {
         if own.basis == "breakdown" { part.name.clone() } else { name_of(&part.name, part.fabric.as_deref()) }
     };

@@ -27,7 +27,7 @@ pub(super) fn task_name(own: &TaskTime) -> String {
 pub fn schedule(own: &TaskSchedule) -> String {
     let machine = own.machine.as_ref().map_or(String::new(), |own| format!(" on {own}"));
     let mut out = printable(&format!("{}{machine}, by {}", own.file, own.policy)) + "\n\n";
-    let loads = own.devices.iter().map(|load| {
+    let loads = own.loads.iter().map(|load| {
         row![
             format!("  {}", shorten(&load.name, 24)),
             show_seconds(load.busy_s),

@@ -8,7 +8,7 @@ use serde_json::json;
 use windtunnel_opencl::library::LIBRARY;
 
 use super::{kernel_summary, plot, summary};
-use crate::flags::{CountedFlags, ExecuteFlags, GraphFlags, LearnFlags, ProfileFlags, load_machine, named};
+use crate::flags::{CountedFlags, ExecuteFlags, GraphFlags, LearnFlags, ProfileFlags, load_machine, named, share};
 use crate::kernels::{
     Dialect, KernelOptions, TaskGraph, describe, draft_spec, execute, learn, profile, random_graph, run_for_parent,
 };
@@ -32,17 +32,21 @@ impl NodeFlags {
     }
 }
 
-fn share(text: &str) -> Result<f64, String> {
-    windtunnel_base::keys::section::SHARE(text).map(|own| own.0).map_err(|error| error.to_string())
-}
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Place a graph of OpenCL kernels, or of tasks, on CPUs and GPUs
     #[command(after_help = "\
 Examples:
   windtunnel schedule layer.dag --policy all
-  windtunnel schedule layer.dag --set processor.gpu.count=2 --pin 3=cpu --plot gantt.svg")]
+  windtunnel schedule layer.dag --set processor.gpu.count=2 --pin 3=cpu --plot gantt.svg
+  windtunnel run layer.dag --machine xeon-tonga --explain
+
+A DAG file has its nodes, each a spec, a source or a built-in kernel, and then its edges.
+This one gives argument 2 of node 0 to argument 0 of node 1:
+  0 matmul {\"dataset\": 512}
+  1 mine.cl {\"dataset\": 512}
+  ---
+  0 2-1 0")]
     Schedule {
         /// A DAG file, a .graph file, a task graph, a kernel's spec or its source
         graph: PathBuf,
@@ -72,6 +76,7 @@ pub enum KernelCommand {
     /// List the built-in kernels
     List,
     /// Find a kernel's arguments and static features, and with a spec how much it does
+    #[command(after_help = "Example:\n  windtunnel kernel inspect matmul --var dataset=1024")]
     Inspect {
         /// A source, a spec, a graph or the name of a built-in kernel
         kernel: PathBuf,
@@ -82,6 +87,7 @@ pub enum KernelCommand {
         sources: CountedFlags,
     },
     /// Draft the JSON spec of a kernel from its source
+    #[command(after_help = "Example:\n  windtunnel kernel spec mine.cl --output mine.json")]
     Spec {
         /// A .cl, .cu or .hip file
         source: PathBuf,
@@ -98,6 +104,7 @@ pub enum KernelCommand {
     /// Time kernels on this computer's OpenCL devices. They run with your rights
     Profile(ProfileFlags),
     /// Write a random DAG of built-in kernels
+    #[command(after_help = "Example:\n  windtunnel kernel graph --size 16 --output random.dag")]
     Graph {
         /// Its kernels
         #[arg(long, value_name = "N", default_value_t = 10)]

@@ -1,4 +1,4 @@
-//! The `windtunnel` command. This module is no part of the public interface.
+//! The `windtunnel` command.
 
 #![allow(missing_docs)]
 
@@ -12,12 +12,11 @@ mod kernel_summary;
 pub mod kernels;
 mod model_summary;
 mod network_summary;
+mod outputs;
 pub mod plot;
 mod progress;
 mod study_summary;
 pub mod summary;
-#[cfg(test)]
-mod surface;
 mod table;
 
 use std::ffi::OsString;
@@ -31,6 +30,7 @@ use crate::{Checkpoint, Error, ErrorKind, Machine, Measurements, Options, Run, T
 use adapter::Adapter;
 use arguments::{Arguments, Command, ResultFlags};
 use clap::{CommandFactory, Parser};
+use outputs::write_file;
 use serde::Serialize;
 use serde_json::json;
 use windtunnel_base::printable;
@@ -57,27 +57,6 @@ impl From<Error> for Failure {
         };
         Self { status, message: error.to_string() }
     }
-}
-
-/// Refuses an output that the command line names a second time, which is as an input.
-fn check_output(path: &Path, words: &[OsString]) -> Result<(), Failure> {
-    let Some(own) = path.canonicalize().ok().filter(|own| own.is_file() || own.is_dir()) else { return Ok(()) };
-    let names_it = |word: &String| {
-        let value = word.split_once('=').map_or(word.as_str(), |(_, value)| value);
-        [word, value].iter().any(|name| Path::new(name).canonicalize().is_ok_and(|other| other == own))
-    };
-    let words: Vec<String> = words.iter().skip(2).map(|word| word.to_string_lossy().into()).collect();
-    let inputs = words.windows(2).filter(|pair| pair[0] != "--to").map(|pair| &pair[1]).chain(words.first());
-    match inputs.filter(|word| names_it(word)).count() {
-        0 | 1 => Ok(()),
-        _ => Err(Failure::input(printable(&format!("{} is an input too; name another output", path.display())))),
-    }
-}
-
-fn write_file(path: &Path, content: &str) -> Result<(), Failure> {
-    let failed =
-        |error| Failure { status: 1, message: printable(&format!("cannot write {}: {error}", path.display())) };
-    windtunnel_base::files::write_atomically(path, content.as_bytes()).map_err(failed)
 }
 
 fn render<T: Serialize>(as_json: bool, result: &T, summarise: impl FnOnce(&T) -> String) -> String {
@@ -115,11 +94,7 @@ fn execute(
     words: &[OsString],
     progress: &progress::Display,
 ) -> Result<String, Failure> {
-    let outputs = command.outputs();
-    if let Some(twice) = (1..outputs.len()).find(|&index| outputs[..index].contains(&outputs[index])) {
-        return Err(Failure::input(printable(&format!("{} is named for two outputs", outputs[twice].display()))));
-    }
-    outputs.into_iter().try_for_each(|path| check_output(path, words))?;
+    outputs::check(&command.outputs(), words)?;
     Ok(match command {
         Command::Run { workload, machine, log, views, output, models, detail } => {
             let files = [log, views.timeline, views.report];
@@ -214,10 +189,10 @@ fn execute(
                 summary::presets(&presets)
             })
         }
-        Command::Machines { name: Some(name), set, devices, svg } => {
+        Command::Machines { name: Some(name), set, devices, plot } => {
             let machine = load_machine(&name, &set)?;
             let fabrics = machine.survey(devices)?;
-            if let Some(path) = svg {
+            if let Some(path) = plot {
                 write_file(&path, &machine.draw(devices)?)?;
             }
             render(json, &json!({"name": name, "machine": machine, "fabrics": fabrics}), |_| {
@@ -253,10 +228,11 @@ fn execute(
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "windtunnel", &mut script);
+            clap_complete::generate(shell, &mut definition(), "windtunnel", &mut script);
             let script = String::from_utf8_lossy(&script);
             render(json, &json!({"script": script}), |_| script.to_string())
         }
+        Command::Schema { name } => render(true, &crate::schema::schema(&name)?, |_| String::new()),
         Command::Capture { .. } => unreachable!("`main` hands it on"),
         Command::Generate { pattern, grid, cells, steps, output } => {
             write_file(&output, &Workload::generate(&pattern, &grid.0, cells, steps)?.to_text())?;
@@ -265,11 +241,19 @@ fn execute(
     })
 }
 
+/// Every command with its flags.
+pub fn definition() -> clap::Command {
+    Arguments::command()
+}
+
 /// Returns the exit status. `words` start with the program's name.
 pub fn main(words: &[OsString]) -> u8 {
     let arguments = match Arguments::try_parse_from(words) {
         Ok(arguments) => arguments,
-        Err(help) => return help.print().map_or(1, |()| help.exit_code() as u8),
+        Err(help) => {
+            let is_lost = help.print().is_err_and(|error| error.kind() != std::io::ErrorKind::BrokenPipe);
+            return if is_lost && !help.use_stderr() { 1 } else { help.exit_code() as u8 };
+        }
     };
     if let Command::Capture { .. } = arguments.command {
         return capture::run(&words[1..]).unwrap_or_else(report);

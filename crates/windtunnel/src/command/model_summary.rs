@@ -25,9 +25,9 @@ pub fn rows(run: &Run, own: &Throughput) -> Vec<Vec<String>> {
         own.time_per_token_s.map(|seconds| row!["Time for each further one", show_seconds(seconds)]),
         Some(row![format!("{unit} a second"), many(rate), each(rate)]),
         own.days.map(|days| row!["Days for the token budget", many(days)]),
-        share("Pipeline bubble", own.bubble_s, "of the time, within idle"),
+        share("Pipeline bubble", own.bubble_s, "of the mean device's time, within idle"),
         share("Host launching", own.host_s, "of the time, beside the device"),
-        Some(row!["MFU", percent(own.mfu, 1.0)]),
+        Some(row!["MFU", percent(own.mfu, 1.0), "the model's own products alone"]),
     ];
     rows.into_iter().flatten().collect()
 }

@@ -1,5 +1,6 @@
 //! Sweeps and searches as short text.
 
+use windtunnel_base::shell_word;
 use windtunnel_base::units::{show_count, show_seconds, show_si};
 
 use super::summary::{and_more, percent, warnings};
@@ -68,6 +69,15 @@ fn moves(sweep: &Sweep) -> String {
     sweep.rows.chunk_by(|a, b| settings(a, &others) == settings(b, &others)).take(ROWS).filter_map(sentence).collect()
 }
 
+/// Tokens a second of the best row that fits, if times alone would mislead.
+fn highest_rate(rows: &[Row]) -> Option<(f64, &Row)> {
+    let fitting = rows.iter().filter(|row| row.get("fits").is_some_and(|own| own == true));
+    let rates = Vec::from_iter(fitting.filter_map(|row| Some((row.number("tokens_per_s")?, row))));
+    let tokens = |own: &(f64, &Row)| (own.0 * own.1.number("time_s").unwrap_or(0.0)).round();
+    let differ = rates.windows(2).any(|pair| tokens(&pair[0]) != tokens(&pair[1]));
+    rates.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| differ)
+}
+
 pub fn sweep(sweep: &Sweep) -> String {
     let outcome: Column = ("bottleneck", |row| {
         let fit = if row.get("fits").is_some_and(|own| own == false) { ", does not fit" } else { "" };
@@ -84,6 +94,9 @@ pub fn sweep(sweep: &Sweep) -> String {
     let fastest = fitting.filter_map(|row| Some((row.number("time_s")?, row))).min_by(|a, b| a.0.total_cmp(&b.0));
     if sweep.keys.iter().any(|key| key == GENERATION) {
         out += &moves(sweep);
+    } else if let Some((rate, row)) = highest_rate(&sweep.rows) {
+        let (rate, point) = (show_count(rate as u64, "token"), settings(row, &sweep.keys));
+        out += &wrap("", &format!("Their steps differ in size. The fastest that fits does {rate} a second: {point}."));
     } else if let Some((time_s, row)) = fastest {
         out += &wrap(
             "",
@@ -127,7 +140,7 @@ pub fn search(search: &Search) -> String {
     let flag = |key: &String| {
         let value = search.rows[0].text(key);
         let (flag, value) = match key.strip_prefix("algorithm.") {
-            _ if value.is_empty() || key == GENERATION || key.starts_with("algorithm") && value == "auto" => {
+            _ if value.is_empty() || key == GENERATION => {
                 return None;
             }
             Some(kind) => ("algorithm", format!("{kind}={value}")),
@@ -135,8 +148,7 @@ pub fn search(search: &Search) -> String {
             None if key.contains('.') => ("set", format!("{key}={value}")),
             None => (key.as_str(), value),
         };
-        let is_plain = value.chars().all(|own| own.is_ascii_alphanumeric() || "._-=/:".contains(own));
-        Some(format!("--{flag} {}", if is_plain { value.as_str().into() } else { shlex::try_quote(&value).ok()? }))
+        Some(format!("--{flag} {}", shell_word(&value)))
     };
     let flags: Vec<_> = search.keys.iter().filter_map(flag).collect();
     out += &format!(
@@ -151,6 +163,11 @@ pub fn search(search: &Search) -> String {
     out.extend(
         generation.map(|own| format!("Its machine is that of generation {own}, which these flags do not make.\n")),
     );
+    if search.keys.iter().any(|key| key.starts_with("parallel.")) {
+        let advice = "These keys were searched whatever the file says; --set holds one. To leave the framework some \
+                      memory, add --set 'device.memory*=0.9'.";
+        out += &wrap("", advice);
+    }
     let own = &search.stats;
     let [designs, large, bound, analytic, confirmed] =
         [own.designs, own.too_large, own.pruned_by_bound, own.pruned_by_analytic, own.confirmed]

@@ -118,6 +118,8 @@ pub fn run(run: &Run, top: usize) -> String {
         let rows: Vec<_> = sampled.iter().take(top).map(|region| row![region]).collect();
         out += &format!("\nSampled as packets\n{}{}", table("  ", "l", &rows), and_more(sampled.len(), top));
     }
+    let is_uneven = run.operations.iter().take(top).any(|own| own.count.fract() != 0.0);
+    let of_mean = if is_uneven { ", as means over all devices" } else { "" };
     let operations = run.operations.iter().take(top).map(|operation| {
         row![
             show_seconds(operation.time_s),
@@ -127,7 +129,7 @@ pub fn run(run: &Run, top: usize) -> String {
         ]
     });
     if operations.len() > 0 {
-        out += &format!("\nCostliest operations\n{}", table("  ", "rrrl", &operations.collect::<Vec<_>>()));
+        out += &format!("\nCostliest operations{of_mean}\n{}", table("  ", "rrrl", &operations.collect::<Vec<_>>()));
     }
     let mut collectives = vec![row!["exposed", "in all", ""]];
     for collective in run.collectives.iter().take(top) {
@@ -148,7 +150,7 @@ pub fn run(run: &Run, top: usize) -> String {
         collectives.push(row!["", "", "", format!("  {}", origin(operation, 68))]);
     }
     if collectives.len() > 1 {
-        out += &format!("\nCostliest communication\n{}", table("  ", "rrrl", &collectives));
+        out += &format!("\nCostliest communication{of_mean}\n{}", table("  ", "rrrl", &collectives));
     }
     out += &packets(run.packets.as_ref());
     out += &run.model.as_ref().map_or(String::new(), model_summary::details);
@@ -238,9 +240,12 @@ pub fn calibration(result: &Calibration, output: &std::path::Path) -> String {
     let mut errors = vec![row!["", "devices", "rows", "before", "after"]];
     let share = |error| percent(error, 1.0);
     errors.extend(
-        result.sets.iter().map(|set| row![set.kind, set.devices, set.rows, share(set.error_before), share(set.error)]),
+        result
+            .sets
+            .iter()
+            .map(|set| row![set.kind, set.devices, set.rows, share(set.mean_error_before), share(set.mean_error)]),
     );
-    errors.push(row!["all", "", result.rows, share(result.error_before), share(result.error)]);
+    errors.push(row!["all", "", result.rows, share(result.mean_error_before), share(result.mean_error)]);
     let constants: Vec<_> = result.constants.iter().map(|constant| row![constant.key, constant.value]).collect();
     let (errors, constants) = (table("  ", "lrrrr", &errors), table("  ", "ll", &constants));
     format!(
@@ -253,7 +258,7 @@ pub fn calibration(result: &Calibration, output: &std::path::Path) -> String {
 pub fn validation(result: &Validation) -> String {
     let section = |title: &str, rows: &mut dyn Iterator<Item = &Comparison>| {
         let line = |own: &Comparison| {
-            let error = own.error.map_or(String::new(), |error| format!("{:+.1}%", 100.0 * error));
+            let error = own.relative_error.map_or(String::new(), |error| format!("{:+.1}%", 100.0 * error));
             // Long names of kernels differ at their starts.
             row![
                 show_seconds(own.measured_s),

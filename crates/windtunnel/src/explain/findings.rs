@@ -29,8 +29,12 @@ pub(crate) fn describe(cause: &str, fabric: Option<&str>) -> String {
     own.into()
 }
 
-fn advice(own: &CauseTime, run: &Run) -> Option<&'static str> {
+fn advice(own: &CauseTime, explanation: &Explanation, run: &Run) -> Option<&'static str> {
+    let speedup = |key: &str| explanation.speedup_if_doubled.iter().find(|own| own.0 == key).map_or(0.0, |own| own.1);
     Some(match own.cause.as_str() {
+        "matrix" if speedup("device.core_bandwidth") > speedup("device.flops") => {
+            "The cores wait longer for their operands than they multiply."
+        }
         "bubble" if run.model.is_some() => {
             "More micro-batches or virtual stages shrink it; `windtunnel search` tries them."
         }
@@ -65,15 +69,17 @@ fn about_cause(index: usize, own: &CauseTime, explanation: &Explanation, run: &R
     let steps =
         explanation.critical_path.iter().filter(|step| (&step.cause, &step.fabric) == (&own.cause, &own.fabric));
     if let Some(step) = steps.max_by(|a, b| a.time_s.total_cmp(&b.time_s)).filter(|_| own.cause != "bubble") {
-        let what = if step.kind == "compute" { String::new() } else { format!("the {} ", step.kind) };
+        let is_kernel = step.kind == "compute" || step.cause == "launch";
+        let what = if is_kernel { String::new() } else { format!("the {} ", step.kind) };
         let place = step
             .location
             .as_ref()
             .map_or(String::new(), |own| format!(" at {}", own.rsplit(['/', '\\']).next().unwrap_or(own)));
         let (name, share) = (ending(step.source.as_ref().unwrap_or(&step.name)), percent(step.time_s / own.time_s));
-        text += &format!(" Of that, {share} is {what}`{name}`{place}.");
+        let others = if step.alike > 1 { format!(" and {} more of that name", step.alike - 1) } else { String::new() };
+        text += &format!(" Of that, {share} is {what}`{name}`{place}{others}.");
     }
-    advice(own, run).into_iter().fold(text, |text, advice| format!("{text} {advice}"))
+    advice(own, explanation, run).into_iter().fold(text, |text, advice| format!("{text} {advice}"))
 }
 
 fn about_changes(explanation: &Explanation) -> String {

@@ -32,6 +32,8 @@ pub(crate) struct Views {
     pub explain: bool,
     pub timeline: bool,
     pub report: bool,
+    /// Only its JSON, for the studio, which has the views already.
+    pub is_report_bare: bool,
 }
 
 impl Views {
@@ -174,39 +176,47 @@ impl<'a> Traced<'a> {
             own.findings = findings::of(&own, run);
             run.explanation = Some(own);
         }
-        run.report = options.views.report.then(|| crate::report::page(run, self, ops, &timeline(PAGE_SLICES)));
+        if options.views.report {
+            let data = crate::report::data(run, self, ops, &timeline(PAGE_SLICES));
+            run.report = Some(if options.views.is_report_bare { data } else { crate::report::page(run, &data) });
+        }
         Ok(())
     }
 
     /// Operations from one place in the source are merged. Past the limit, the shortest are merged by cause.
     fn steps(&self) -> Vec<PathStep> {
-        let mut merged = IndexMap::<_, PathStep>::new();
+        let mut merged = IndexMap::<_, Vec<&Share>>::new();
         for share in &self.path.shares {
             let ((source, location), kind) = (self.graph.origin(share.op), self.graph.ops[share.op].kind.name());
-            let name = self.graph.op_name(share.op);
-            let new = || PathStep {
-                name: name.into(),
-                kind: kind.into(),
-                source: source.map(String::from),
-                location: location.clone().or_else(|| self.graph.place(self.graph.ops[share.op].line)),
-                count: 0.0,
-                cause: share.cause.name().into(),
-                fabric: fabric_of(share, self.machine),
-                time_s: 0.0,
-            };
-            let step = merged
-                .entry((source.unwrap_or(name), location.clone(), kind, share.cause, share.level))
-                .or_insert_with(new);
-            (step.count, step.time_s) = (step.count + self.path.counts[&share.op], step.time_s + share.seconds);
+            let key = (source.unwrap_or(self.graph.op_name(share.op)), location, kind, share.cause, share.level);
+            merged.entry(key).or_default().push(share);
         }
-        let mut steps: Vec<_> = merged.into_values().enumerate().collect();
+        let step = |shares: Vec<&Share>| {
+            let costliest =
+                shares.iter().fold(shares[0], |most, own| if own.seconds > most.seconds { own } else { most });
+            let ((source, location), op) = (self.graph.origin(costliest.op), &self.graph.ops[costliest.op]);
+            PathStep {
+                name: self.graph.op_name(costliest.op).into(),
+                kind: op.kind.name().into(),
+                source: source.map(String::from),
+                location: location.or_else(|| self.graph.place(op.line)),
+                alike: shares.len() as u64,
+                count: shares.iter().map(|own| self.path.counts[&own.op]).sum(),
+                cause: costliest.cause.name().into(),
+                fabric: fabric_of(costliest, self.machine),
+                time_s: shares.iter().map(|own| own.seconds).sum(),
+            }
+        };
+        let mut steps: Vec<_> = merged.into_values().map(step).enumerate().collect();
         steps.sort_by(|a, b| b.1.time_s.total_cmp(&a.1.time_s));
         let mut rest = IndexMap::<_, PathStep>::new();
         for (_, step) in steps.split_off(steps.len().min(LISTED_STEPS)) {
             let (name, kind) = ("other operations".into(), "other".into());
-            let empty = PathStep { name, kind, source: None, location: None, count: 0.0, time_s: 0.0, ..step };
+            let empty =
+                PathStep { name, kind, source: None, location: None, alike: 0, count: 0.0, time_s: 0.0, ..step };
             let sum = rest.entry((empty.cause.clone(), empty.fabric.clone())).or_insert(empty);
             (sum.count, sum.time_s) = (sum.count + step.count, sum.time_s + step.time_s);
+            sum.alike += step.alike;
         }
         steps.sort_by_key(|own| own.0);
         steps.into_iter().map(|own| own.1).chain(rest.into_values()).collect()
@@ -218,7 +228,12 @@ impl<'a> Traced<'a> {
     }
 
     fn link(&self, link: Link, time_s: f64) -> Option<HotLink> {
-        let ([src, dst], level) = (self.cluster.names_of_link(link)?, self.cluster.level_of(link)?);
+        let (ends, level) = (self.cluster.names_of_link(link)?, self.cluster.level_of(link)?);
+        let processors = &self.machine.description.processors;
+        let [src, dst] = ends.map(|end| match end.parse::<usize>() {
+            Ok(rank) if !processors.is_empty() => processors.get(rank).map_or("host".into(), |own| own.name.clone()),
+            _ => end,
+        });
         let (bytes, utilization) =
             (self.usage.bytes[link.index()].round(), (self.usage.busy_s[link.index()] / time_s.max(1e-12)).min(1.0));
         Some(HotLink {

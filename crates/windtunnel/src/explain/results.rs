@@ -48,7 +48,7 @@ pub struct CauseTime {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct PathStep {
-    /// The first one's name in the workload.
+    /// The costliest one's name in the workload.
     pub name: String,
     /// Such as `compute` or `all-reduce`.
     pub kind: String,
@@ -58,6 +58,9 @@ pub struct PathStep {
     /// `file:line` in the user's own code, or else in the workload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
+    /// How many operations of the workload it stands for.
+    #[serde(default)]
+    pub alike: u64,
     /// How often they are on the path.
     #[serde(serialize_with = "serialize_count")]
     pub count: f64,

@@ -37,7 +37,8 @@ pub(super) fn measure(
 ) -> Result<Speedups, Error> {
     let (resolved, fabrics) = (&machine.description.resolved, &machine.description.fabrics[..levels]);
     let is_there = |key: &String| !matches!(resolved.get(key), None | Some(Resolved::Quantity { number: 0.0, .. }));
-    let mut doubled = Vec::from(["device.flops", "device.vector_flops", "device.memory_bandwidth"].map(String::from));
+    let of_device = ["flops", "vector_flops", "memory_bandwidth", "core_bandwidth"];
+    let mut doubled = Vec::from(of_device.map(|key| format!("device.{key}")));
     let mut halved = vec!["device.launch_overhead".to_owned()];
     let tables = indexmap::IndexSet::<_>::from_iter(machine.description.processors.iter().map(|own| &own.table));
     for key in tables.iter().map(|table| move |name| format!("processor.{table}.{name}")) {
@@ -54,8 +55,8 @@ pub(super) fn measure(
         doubled.extend(Some(key("bandwidth")).filter(is_there));
         let has_others =
             ["terminal_bandwidth", "global_bandwidth", "reduction_rate", "links"].map(key).iter().any(is_there);
-        doubled.extend(has_others.then(|| key("bandwidths")));
-        halved.push(key("latencies"));
+        doubled.extend(has_others.then(|| key("all_bandwidths")));
+        halved.push(key("all_latencies"));
     }
     let settings = doubled.iter().map(|key| format!("{key}*=2")).chain(halved.iter().map(|key| format!("{key}*=0.5")));
     let mut changes =

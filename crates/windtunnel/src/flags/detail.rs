@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use windtunnel_base::Diagnostic;
 
-use super::{duration, seconds};
+use super::{duration, seconds, share};
 use crate::{Error, Options};
 
 /// What only a single run takes.
@@ -60,7 +60,7 @@ pub struct ForkFlags {
     /// auto, phases or messages
     #[arg(long, value_name = "WAY", help_heading = "Changes")]
     lowering: Option<String>,
-    /// simple, ll128 or ll
+    /// auto, simple, ll128 or ll
     #[arg(long, value_name = "NAME", help_heading = "Changes")]
     protocol: Option<String>,
     /// Pipeline each collective in N pieces
@@ -111,8 +111,4 @@ impl ForkFlags {
             self.seed.into_iter().fold(self.chunks.into_iter().try_fold(options, Options::chunks)?, Options::seed);
         self.detail.apply(if self.exhaustive { options.exhaustive(true) } else { options })
     }
-}
-
-fn share(text: &str) -> Result<f64, String> {
-    windtunnel_base::keys::section::SHARE(text).map(|own| own.0).map_err(|error| error.to_string())
 }

@@ -36,7 +36,8 @@ fn fast_way(text: &str) -> Result<&'static str, String> {
 Examples:
   windtunnel kernel run matmul_tiled --machine dgx-h100 --var dataset=256
   windtunnel kernel run scale.json --input a=a.npy --output c=c.npy
-  windtunnel kernel run stencil_5 --machine dgx-a100 --repeat 100 --swap old=next --detail launch:95..")]
+  windtunnel kernel run stencil_5 --machine dgx-a100 --repeat 100 --swap old=next \\
+      --detail launch:95..")]
 pub struct ExecuteFlags {
     /// A spec, a source, a graph, the name of a built-in kernel, or a checkpoint of this command
     pub kernel: PathBuf,
@@ -76,7 +77,7 @@ pub struct ExecuteFlags {
     pub fast_forward: Option<&'static str>,
     /// The launches before a region that warm the cache [default: one pass through the graph]
     #[arg(long, value_name = "N", help_heading = "Mixed fidelity")]
-    pub warm_up: Option<u64>,
+    pub warm_launches: Option<u64>,
     /// cpu, gpu or a part of a device's name, for native launches [default: the first]
     #[arg(long, value_name = "NAME", help_heading = "Mixed fidelity")]
     pub device: Option<String>,

@@ -75,7 +75,7 @@ pub struct GraphFlags {
     times: Vec<PathBuf>,
     /// What `learn --output` wrote, for the learned policies [default: the built-in model]
     #[arg(long, value_name = "FILE", help_heading = "Kernels")]
-    model: Option<PathBuf>,
+    learned: Option<PathBuf>,
     /// Whether a DAG file's edges count `positions` of arguments, or `indices` among outputs and inputs [default: whichever fits]
     #[arg(long, value_name = "NAME", help_heading = "Kernels")]
     dialect: Option<String>,
@@ -88,12 +88,14 @@ impl GraphFlags {
         let options =
             self.policy.iter().try_fold(self.counted.apply(options)?, |options, name| options.policy(name))?;
         let options = self.pin.iter().fold(options, |options, (task, device)| options.pin(task, device));
-        let options = self.model.iter().fold(self.times.iter().fold(options, ReadOptions::times), ReadOptions::model);
+        let options =
+            self.learned.iter().fold(self.times.iter().fold(options, ReadOptions::times), ReadOptions::learned);
         self.dialect.iter().try_fold(options, |options, name| options.dialect(name))
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  windtunnel kernel profile layer.dag --device cpu --output times.csv")]
 pub struct ProfileFlags {
     /// A graph, a spec, a source or the name of a built-in kernel
     pub kernel: PathBuf,
@@ -105,7 +107,7 @@ pub struct ProfileFlags {
     pub device: Option<String>,
     /// Runs of which the median is taken, after one that is not
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=10_000))]
-    pub repeats: u32,
+    pub repeat: u32,
     /// For all runs of one launch
     #[arg(long, value_name = "TIME", default_value = "120s", value_parser = duration)]
     pub timeout: Duration,
@@ -139,7 +141,7 @@ fn aggregator(name: &str) -> Result<Aggregator, String> {
 pub struct LearnFlags {
     /// PySchedCL's table of launches, with their times on a CPU and a GPU
     pub table: PathBuf,
-    /// Write the model that was trained on all rows, for --model
+    /// Write the model that was trained on all rows, for --learned
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// On what the table was measured. The model says so whenever it is used

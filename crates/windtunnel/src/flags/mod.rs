@@ -1,4 +1,4 @@
-//! The flags of `windtunnel run`, which outside simulators take too. This module is no part of the public interface.
+//! The flags of `windtunnel run`, which outside simulators take too.
 
 #![allow(missing_docs)]
 
@@ -14,7 +14,7 @@ use std::time::Duration;
 use clap::{Args, Parser};
 pub use detail::{DetailFlags, ForkFlags};
 pub use execute::{ExecuteFlags, Level};
-pub use kernels::{CountedFlags, GraphFlags, LearnFlags, ProfileFlags, Scores, SourceFlags};
+pub use kernels::{CountedFlags, GraphFlags, LearnFlags, ProfileFlags, SourceFlags};
 pub use serve::ServeFlags;
 pub use study::{SearchFlags, StudyFlags, SweepFlags};
 use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
@@ -44,7 +44,7 @@ impl RunFlags {
 #[derive(Args)]
 pub struct ModelFlags {
     /// NAME or KIND=NAME, such as ring or all-to-all=pairwise; `best` to try all; or a schedule,
-    /// MSCCL or ParaGraph config file. Repeatable [default: as the machine's library would choose]
+    /// MSCCL or ParaGraph config file. Repeatable [default: auto, as the machine's library would choose]
     #[arg(long, value_name = "ALGORITHM", help_heading = "Simulation")]
     algorithm: Vec<String>,
     #[command(flatten)]
@@ -80,7 +80,7 @@ impl ModelFlags {
 
 #[derive(Args)]
 pub struct WorkloadFlags {
-    /// A model's name or TOML file, HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
+    /// A model's name, such as llama3-70b, or its TOML file; HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
     pub(crate) workload: PathBuf,
     /// Stretch a data-parallel program or a model to N devices, or state the count for a dump that has none
     #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
@@ -129,8 +129,8 @@ pub struct MachineFlags {
     /// A preset or a machine file; `windtunnel machines` lists the presets
     #[arg(long, value_name = "PRESET|FILE")]
     pub(crate) machine: String,
-    /// Change a key of the machine or of a model workload, such as fabric.scale_out.bandwidth=100Gb/s or
-    /// parallel.tensor=8; KEY*=2 multiplies one of the machine. Repeatable
+    /// Change a key of the machine, such as fabric.scale_out.bandwidth=100Gb/s, or multiply it, as in 'device.flops*=2'.
+    /// Where a model is the workload, also one of its keys, such as parallel.tensor=8. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
 }
@@ -160,8 +160,7 @@ impl MachineFlags {
 #[derive(Args)]
 pub struct NetworkFlags {
     /// `flow` shares links max-min fairly; `packet` has queues and congestion control; `analytic` gives each
-    /// operation the machine to itself.
-    /// `run` also takes `simgrid` and `ns3`, once their adapters are built
+    /// operation the machine to itself. Only `run` takes `simgrid` and `ns3`, once their adapters are built
     #[arg(long, value_name = "MODEL", default_value = "flow", help_heading = "Simulation")]
     pub network: String,
     /// Simulate every device and iteration, with no shortcut; the result is the same
@@ -186,7 +185,7 @@ pub struct SimulationFlags {
     /// packets or faults need messages
     #[arg(long, value_name = "WAY", default_value = "auto", help_heading = "Simulation")]
     lowering: String,
-    /// Force simple, ll128 or ll [default: the fastest]
+    /// simple, ll128 or ll [default: auto, the fastest]
     #[arg(long, value_name = "NAME", help_heading = "Simulation")]
     protocol: Option<String>,
     /// Pipeline each collective in N pieces [default: as the library would]
@@ -226,7 +225,11 @@ fn probabilities(text: &str) -> Result<(String, Vec<f64>), String> {
     Ok((name, numbers.collect::<Result<_, _>>()?))
 }
 
-fn bytes(text: &str) -> Result<u64, String> {
+pub(crate) fn share(text: &str) -> Result<f64, String> {
+    windtunnel_base::keys::section::SHARE(text).map(|own| own.0).map_err(|error| error.to_string())
+}
+
+pub(crate) fn bytes(text: &str) -> Result<u64, String> {
     parse_bytes(text).map_err(|error| error.to_string())
 }
 

@@ -52,7 +52,7 @@ pub struct SweepFlags {
 pub struct SearchFlags {
     /// How many of the fastest designs to find
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    pub best: u16,
+    pub top: u16,
     /// Simulate and list every design that fits, with no pruning
     #[arg(long)]
     pub all: bool,

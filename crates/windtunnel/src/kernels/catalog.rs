@@ -229,7 +229,8 @@ impl<'a> Catalog<'a> {
     pub fn warnings(&self) -> Vec<Warning> {
         let all = || self.launches.values();
         let drafted = self.drafted.first().map(|file| {
-            let message = "It has no spec, so its sizes are guessed as powers of `dataset`; `windtunnel kernel spec` prints that draft.";
+            let message = "The graph names a source, so its sizes are guessed as powers of `dataset`. `windtunnel kernel spec` \
+                           writes that draft; check it, and name it in place of the source.";
             summed("drafted-spec", self.drafted.len(), message.into(), Some(file.clone()))
         });
         let unset = BTreeSet::from_iter(all().flat_map(|own| {

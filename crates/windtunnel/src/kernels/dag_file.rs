@@ -57,6 +57,9 @@ fn node(line: u32, text: &str) -> Result<Node> {
     let fault = || Diagnostic::new("expected a node such as `0 matmul.json {\"dataset\": 1024}`");
     let (id, spec) =
         head.trim().split_once(char::is_whitespace).filter(|own| own.0.parse::<u64>().is_ok()).ok_or_else(fault)?;
+    if rest.is_empty() && spec.contains('-') && spec.chars().all(|own| own.is_ascii_digit() || " \t->".contains(own)) {
+        return Err(Diagnostic::new("this is an edge among the nodes").with_help("a line `---` must end the nodes"));
+    }
     let mut variables = if rest.is_empty() { Variables::new() } else { dictionary(rest)? };
     let partition = variables.remove("partition").map(partition).transpose()?;
     Ok(Node {
@@ -129,7 +132,8 @@ pub fn read(graph: &mut TaskGraph, text: &str, catalog: &mut Catalog) -> Result<
                 line,
                 Diagnostic::new(
                     "expected an edge such as `0 2-1 0`: a node, its argument, `-`, a node and its argument",
-                ),
+                )
+                .with_help("arguments go by their position, which `windtunnel kernel inspect` lists"),
             ));
         };
         let place = |id: usize| {

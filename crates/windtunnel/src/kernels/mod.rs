@@ -31,6 +31,7 @@ pub(crate) use policy::Policy;
 pub(crate) use profile::{Profile, Profiled, profile};
 pub(crate) use random::random_graph;
 pub use schedule::{DeviceLoad, PolicyTime, TaskSchedule, TaskTime, TransferTime, schedule};
+use windtunnel_base::units::show_count;
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_opencl::formula::Variables;
 use windtunnel_opencl::spec::Spec;
@@ -115,7 +116,8 @@ fn json(name: &str, text: &str) -> Result<serde_json::Value> {
 
 /// One warning for many places.
 fn summed(code: &str, count: usize, message: String, location: Option<String>) -> Warning {
-    let others = if count > 1 { format!(" So it is in {} more cases.", count - 1) } else { String::new() };
+    let others =
+        if count > 1 { format!(" So it is in {}.", show_count(count as u64 - 1, "other case")) } else { String::new() };
     Warning { location, ..Warning::new(code, message + &others) }
 }
 

@@ -84,7 +84,7 @@ impl ReadOptions {
     }
 
     /// Names the file that the learned policies use in place of the built-in model.
-    pub fn model(mut self, path: impl AsRef<Path>) -> Self {
+    pub fn learned(mut self, path: impl AsRef<Path>) -> Self {
         self.of_kernels.model = Some(path.as_ref().into());
         self
     }

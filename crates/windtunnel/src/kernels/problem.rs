@@ -131,10 +131,11 @@ impl TaskGraph {
         let places: HashMap<&str, usize> = self.nodes.iter().map(|own| own.id.as_str()).zip(0..).collect();
         let mut pins = vec![None; self.nodes.len()];
         for (id, device) in &self.options.pins {
-            pins[*places
-                .get(id.as_str())
-                .ok_or_else(|| self.error_at(0, Diagnostic::new(format!("there is no task `{id}` to pin"))))?] =
-                Some(device.as_str());
+            let absent = || {
+                let help = did_you_mean(id, self.nodes.iter().map(|own| own.id.as_str()));
+                self.error_at(0, Diagnostic::new(format!("there is no task with the id `{id}` to pin")).with_help(help))
+            };
+            pins[*places.get(id.as_str()).ok_or_else(absent)?] = Some(device.as_str());
         }
         let shares = |(index, node): (usize, &Node)| match (
             pins[index].or(node.device.as_deref().filter(|_| as_given)),
@@ -206,7 +207,9 @@ impl TaskGraph {
                 "`{}` has no [[processor]], so it cannot run a graph of kernels",
                 machine.name()
             ));
-            return Err(error.with_help(format!("start from `{}`", NODE_PRESETS[0].name)));
+            let help =
+                format!("`windtunnel machines {}` prints such a node; give it your own rates", NODE_PRESETS[0].name);
+            return Err(error.with_help(help));
         }
         let ends = |side: usize| {
             BTreeSet::from_iter(

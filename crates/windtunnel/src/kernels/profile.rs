@@ -28,6 +28,8 @@ pub struct Profiled {
     /// The median.
     pub time_s: f64,
     pub measured_on: String,
+    /// Of the table's format.
+    pub version: u64,
 }
 
 #[derive(Serialize)]
@@ -56,7 +58,7 @@ fn request(own: &Launched, flags: &ProfileFlags) -> Result<Job, String> {
         )?],
         steps: vec![Step::Fill(buffers.iter().map(|own| pattern(own.position)).collect()), Step::Launch(0)],
         // The first may compile.
-        rounds: flags.repeats + 1,
+        rounds: flags.repeat + 1,
         data: None,
         device: flags.device.clone().unwrap_or_default(),
     })
@@ -99,6 +101,7 @@ pub fn profile(flags: &ProfileFlags, options: &Options) -> Result<Profile, Error
                 local_work_size: own.launch.has_local.then(|| own.launch.local.iter().product()),
                 time_s: timing.seconds.get(timing.seconds.len() / 2).copied().unwrap_or_default(),
                 measured_on: timing.device,
+                version: super::times::VERSION,
             });
         }
     }

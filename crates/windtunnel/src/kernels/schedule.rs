@@ -22,7 +22,7 @@ pub struct TaskSchedule {
     /// Until the last output is at the host.
     pub time_s: f64,
     /// In the machine's order.
-    pub devices: Vec<DeviceLoad>,
+    pub loads: Vec<DeviceLoad>,
     /// In the file's order. A partitioned kernel has two.
     pub tasks: Vec<TaskTime>,
     /// By their start.
@@ -180,7 +180,7 @@ impl TaskGraph {
             machine: posed.machine.as_ref().map(|own| own.name().into()),
             policy: plan.policy.name().into(),
             time_s: plan.schedule.makespan,
-            devices: (0..posed.devices.len()).map(load).collect(),
+            loads: (0..posed.devices.len()).map(load).collect(),
             tasks: posed.parts.iter().zip(slots).enumerate().map(task).collect(),
             transfers,
             policies: outcomes.into_iter().map(outcome).collect(),

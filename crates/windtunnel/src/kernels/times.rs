@@ -11,6 +11,8 @@ use windtunnel_machine::Processor;
 
 use super::{Launched, MAX_FILE_BYTES};
 
+pub const VERSION: u64 = 1;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     /// Without the launch's overhead.
@@ -72,6 +74,11 @@ impl Times {
                 || Diagnostic::new("it lacks the columns kernel, device, global_work_size and time_s").in_file(&name);
             let table = Table::find(&text, &["global_work_size"]).ok_or_else(fault)?;
             table.for_each_row(&name, |row| {
+                if let Some(other) = row.get("version").filter(|own| *own != VERSION.to_string()) {
+                    return Err(Diagnostic::new(format!(
+                        "this Windtunnel reads times of version {VERSION}, not {other}"
+                    )));
+                }
                 let word = |column| row.required(column, |own| Ok(own.trim_start_matches('\'').to_lowercase()));
                 let columns = match table.has("exec_time_cpu") {
                     true => vec![("cpu".into(), "exec_time_cpu"), ("gpu".into(), "exec_time_gpu")],

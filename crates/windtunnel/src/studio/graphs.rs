@@ -289,7 +289,7 @@ pub fn schedule(
     let pins = Vec::from_iter(graph.nodes.iter().filter_map(|own| Some((own.id.to_string(), own.pin.as_deref()?))));
     let options = pins
         .iter()
-        .fold(model.iter().fold(ReadOptions::default().policy(&policy)?, ReadOptions::model), |options, own| {
+        .fold(model.iter().fold(ReadOptions::default().policy(&policy)?, ReadOptions::learned), |options, own| {
             options.pin(&own.0, own.1)
         });
     let schedule = graph.read(&options.of_kernels)?.0.schedule(Some(&load_machine(&machine, &set)?), 0)?;
@@ -299,7 +299,7 @@ pub fn schedule(
         .chain(flags("set", set))
         .chain(flags("policy", [policy]));
     let words = Vec::from_iter(
-        words.chain(flags("model", model)).chain(flags("pin", pins.iter().map(|own| format!("{}={}", own.0, own.1)))),
+        words.chain(flags("learned", model)).chain(flags("pin", pins.iter().map(|own| format!("{}={}", own.0, own.1)))),
     );
     Ok(Shown::new("schedule", &words, BTreeMap::from([("schedule", schedule)])))
 }

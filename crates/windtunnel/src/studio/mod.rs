@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use windtunnel_base::Diagnostic;
+use windtunnel_base::{Diagnostic, shell_word};
 use windtunnel_studio::{Call, Config, Route, Server, Weight};
 
 use crate::flags::ServeFlags;
@@ -58,17 +58,11 @@ struct Shown<T> {
 impl<T> Shown<T> {
     /// `words` follow the command's `name`, each flag with its value after `=`.
     fn new(name: &str, words: &[String], answer: T) -> Self {
-        let quoted = |word: &str| match word.chars().all(|own| own.is_ascii_alphanumeric() || "_-./=:,+".contains(own))
-            && !word.is_empty()
-        {
-            true => word.into(),
-            false => format!("'{}'", word.replace('\'', r"'\''")),
-        };
         let spelt =
             |word: &String| match word.split_once('=').filter(|own| own.0.starts_with("--") && !own.1.starts_with('-'))
             {
-                Some((flag, value)) => format!(" {flag} {}", quoted(value)),
-                None => format!(" {}", quoted(word)),
+                Some((flag, value)) => format!(" {flag} {}", shell_word(value)),
+                None => format!(" {}", shell_word(word)),
             };
         Self { command: format!("windtunnel {name}{}", words.iter().map(spelt).collect::<String>()), answer }
     }

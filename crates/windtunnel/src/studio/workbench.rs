@@ -103,9 +103,10 @@ pub struct Explained {
 
 pub fn explain(own: Setup, call: &Call) -> Result<Shown<Explained>, Error> {
     let (workload, machine, options) = own.load()?;
-    let page = crate::run(&workload, &machine, &heard(options, call).report(true))?.report.unwrap_or_default();
-    let report =
-        RawValue::from_string(crate::report::data_of(&page).into()).map_err(|error| refusal(error.to_string()))?;
+    let mut options = heard(options, call).report(true);
+    options.views.is_report_bare = true;
+    let data = crate::run(&workload, &machine, &options)?.report.unwrap_or_default();
+    let report = RawValue::from_string(data).map_err(|error| refusal(error.to_string()))?;
     Ok(Shown::new(
         "run",
         &[own.words(), Vec::from_iter(flags("report", ["report.html"]))].concat(),

@@ -1,4 +1,4 @@
-//! Sweeps and searches: one workload on many designs. This module is no part of the public interface.
+//! Sweeps and searches: one workload on many designs.
 
 #![allow(missing_docs)]
 
@@ -87,6 +87,11 @@ impl Study {
             plan::Plan::new(&flags, options.settings.seed).map_err(Error::input)?,
             text.as_deref().is_some_and(is_model),
         );
+        if flags.workload.devices.is_some()
+            && plan.points.iter().all(|own| own.iter().any(|own| same_word(&own.0, "devices")))
+        {
+            return Err(Error::input(Diagnostic::new("every point has its own `devices`, so leave out --devices")));
+        }
         Ok(Self { flags, text, is_model, amendments, workload: OnceLock::new(), plan, on_row: None })
     }
 
@@ -115,7 +120,6 @@ impl Study {
                 "detail" => options = options.detail(value)?,
                 "chunks" => options = options.chunks(number()?.try_into().unwrap_or(u32::MAX))?,
                 "seed" => options = options.seed(number()?),
-                own if own.split('.').next() == Some("algorithm") && same_word(value, "auto") => {}
                 "algorithm" => options = options.algorithm(value)?,
                 own if own.starts_with("algorithm.") => {
                     options = options.algorithm(&format!("{}={value}", &own["algorithm.".len()..]))?
@@ -145,20 +149,6 @@ impl Study {
             Some(text) => Workload::parse(&self.name(), text, &options)?,
             None => Workload::load(&self.flags.workload.workload, &options)?,
         };
-        let data = workload.facts.as_ref().and_then(|own| own.config.get("parallel.data")).map(|own| own.inline());
-        let stated = setup
-            .settings
-            .iter()
-            .rev()
-            .filter_map(|own| own.split_once('='))
-            .find(|own| same_word(own.0.trim(), "parallel.data"));
-        if let Some((data, (_, stated))) =
-            data.zip(stated).filter(|(data, own)| parse_count(own.1.trim_matches('"')).ok() != data.parse().ok())
-        {
-            return Err(Error::input(Diagnostic::new(format!(
-                "the number of devices makes parallel.data {data}, not {stated}"
-            ))));
-        }
         bindings::amend_warnings(&mut workload, &self.amendments.0, &self.amendments.1);
         Ok(workload)
     }

@@ -175,7 +175,7 @@ impl Plan {
                 "compute" => there(&["device.flops", "device.vector_flops", "device.core_bandwidth"]),
                 "memory" => there(&["device.memory_bandwidth", "library.copy_bandwidth"]),
                 "network" => {
-                    let all = description.fabrics.iter().map(|fabric| format!("fabric.{}.bandwidths", fabric.name));
+                    let all = description.fabrics.iter().map(|fabric| format!("fabric.{}.all_bandwidths", fabric.name));
                     all.filter(|key| !stated(key) && !stated(&key[..key.len() - 1])).collect()
                 }
                 _ => vec![key.clone()],

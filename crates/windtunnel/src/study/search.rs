@@ -184,7 +184,7 @@ impl Study {
             ));
         }
         self.check_some_point(options, !self.is_model)?;
-        let (mut standing, best) = (Standing::default(), if flags.all { usize::MAX } else { flags.best.into() });
+        let (mut standing, best) = (Standing::default(), if flags.all { usize::MAX } else { flags.top.into() });
         let mut designs = self.designs(flags, options, &mut standing)?;
         let keys: indexmap::IndexSet<&String> =
             self.plan.keys.iter().chain(designs.iter().flat_map(|own| &own.point).map(|own| &own.0)).collect();

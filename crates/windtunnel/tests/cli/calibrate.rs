@@ -16,7 +16,10 @@ fn a_fit_finds_the_constants_behind_a_log_and_predicts_sizes_outside_it() {
     let desk = Desk::new();
     desk.write("log", log);
     let result = desk.json("calibrate log --machine ideal.toml --output fitted.toml");
-    assert!(result["error_before"].as_f64().unwrap() > 0.3 && result["error"].as_f64().unwrap() < 0.01, "{result}");
+    assert!(
+        result["mean_error_before"].as_f64().unwrap() > 0.3 && result["mean_error"].as_f64().unwrap() < 0.01,
+        "{result}"
+    );
     assert!(desk.read("fitted.toml").starts_with("# Fitted by `windtunnel calibrate` to 26 "));
     for bytes in [100_000, 8_000_000_000u64] {
         let predicted =

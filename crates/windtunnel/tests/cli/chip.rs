@@ -119,7 +119,7 @@ fn a_device_is_found_again_from_its_kernel_times() {
         shapes.map(|shape @ [m, n, k]| format!("{m};{n};{k};{}\r\n", 1e6 * time(shape, truth))).collect();
     desk.write("times.csv", format!("M;N;K;Time (us)\r\n{}", rows.replace('.', ",")));
     let fit = desk.json("calibrate times.csv --machine dgx-h100 --output fitted.toml");
-    assert!(fit["error_before"].as_f64().unwrap() > 0.3 && fit["error"].as_f64().unwrap() < 0.01, "{fit}");
+    assert!(fit["mean_error_before"].as_f64().unwrap() > 0.3 && fit["mean_error"].as_f64().unwrap() < 0.01, "{fit}");
     assert_near(time([3000, 5000, 2000], "--machine fitted.toml"), time([3000, 5000, 2000], truth), 0.02);
     desk.write("mixed.csv", "gpu,m,n,k,time_s\nA,1,1,1,1\nB,1,1,1,1\n");
     desk.fails("calibrate mixed.csv --machine dgx-h100 --output no.toml", 2, &["mixed.csv:3", "mixes `A` and `B`"]);

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use windtunnel::{Machine, Options, ReadOptions, Workload, convert, run};
+use windtunnel::internal::convert;
+use windtunnel::{Machine, Options, ReadOptions, Workload, run};
 
 use super::*;
 

@@ -16,6 +16,7 @@ const RULES: &str = "analysis: engine graph machine
     device:
     engine: checkpoint collective compute graph machine network runtime
     formats: graph
+    fuzz: analysis base formats graph interpreter opencl windtunnel
     gpu: compute graph interpreter machine opencl
     graph:
     interpreter: opencl

@@ -50,7 +50,7 @@ fn arrays_of_any_type_and_byte_order_go_in_and_come_out() {
         ("add --repeat 2000000", "1000000 launches"),
         ("add --machine dgx-h100 --detail launch:1", "from 0 to 0"),
         ("add --machine dgx-h100 --detail kind:all-reduce", "no region of kernels"),
-        ("add --machine dgx-h100 --warm-up 2", "need a region"),
+        ("add --machine dgx-h100 --warm-launches 2", "need a region"),
         ("examples/kernels/tasks.json", "no kernels"),
     ] {
         desk.fails(&format!("kernel run {flags}"), 2, &[word]);
@@ -80,9 +80,14 @@ fn buffers_flow_along_a_graph_s_edges() {
 #[test]
 fn every_fidelity_leaves_the_same_buffers_and_a_warm_region_has_the_cycles_of_the_full_run() {
     let desk = Desk::new();
-    let [full, plain, region, cold, auto] =
-        ["", "--fidelity functional", "--detail launch:6..7", "--detail launch:6..7 --warm-up 0", "--detail auto"]
-            .map(|flags| desk.json(&format!("{JACOBI} 10 {flags}")));
+    let [full, plain, region, cold, auto] = [
+        "",
+        "--fidelity functional",
+        "--detail launch:6..7",
+        "--detail launch:6..7 --warm-launches 0",
+        "--detail auto",
+    ]
+    .map(|flags| desk.json(&format!("{JACOBI} 10 {flags}")));
     assert!([&plain, &region, &cold, &auto].iter().all(|own| own["buffers"] == full["buffers"]));
     assert_eq!(fidelities(&region)[4..9], ["functional", "warm-up", "cycle", "cycle", "functional"]);
     assert_eq!(region["launches"][6]["cycles"], full["launches"][6]["cycles"]);

@@ -50,7 +50,7 @@ fn speed_ups_are_those_of_other_runs() {
     {
         assert_near(number(&result["speedup_if_doubled"][key]), 6002.0 / (6002.0 - saved), 1e-9);
     }
-    assert_near(number(&result["speedup_if_halved"]["fabric.net.latencies"]), 6002.0 / 6001.0, 1e-9);
+    assert_near(number(&result["speedup_if_halved"]["fabric.net.all_latencies"]), 6002.0 / 6001.0, 1e-9);
     let findings = result["findings"].to_string();
     assert!(
         findings.contains("limited by memory bandwidth, with 50%")

@@ -67,9 +67,9 @@ fn a_graph_file_keeps_lone_nodes_and_only_orders() {
         (&result["tasks"][2]["kernel"], &result["tasks"][1]["start_s"]),
         (&"stencil_5".into(), &result["tasks"][0]["finish_s"])
     );
-    desk.text("convert bare --to graph --output again");
+    desk.text("convert bare --to bare-graph --output again");
     assert_eq!(desk.read("again"), text);
-    assert_eq!(codes(&desk.json(&format!("convert {LAYER} --to graph --output again"))), ["lossy-conversion"]);
+    assert_eq!(codes(&desk.json(&format!("convert {LAYER} --to bare-graph --output again"))), ["lossy-conversion"]);
     desk.write("bare", text.replace("0 1", "0 3"));
     desk.fails("schedule bare", 2, &["bare:5", "below 3"]);
 }

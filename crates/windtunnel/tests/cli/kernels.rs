@@ -147,7 +147,7 @@ fn a_random_graph_has_its_size_edges_and_balance() {
     // 495 edges are expected, give or take 21.
     assert!((420..570).contains(&desk.read("a").matches("->").count()));
     desk.write("apart", desk.read("a").split("---").next().unwrap());
-    let devices = desk.json("schedule apart --policy fastest")["devices"].clone();
+    let devices = desk.json("schedule apart --policy fastest")["loads"].clone();
     assert_eq!((&devices[0]["tasks"], &devices[1]["tasks"]), (&70.into(), &30.into()));
     desk.fails("schedule a --policy exhaustive", 2, &["2^24", "search"]);
     desk.fails("kernel graph --size 99999 --output d", 2, &["1000000 edges"]);
@@ -161,7 +161,7 @@ fn every_built_in_kernel_runs_on_a_real_device() {
         list(&desk.json("kernel list")["kernels"]).iter().map(|own| format!("{}_128\n", own["name"].as_str().unwrap())),
     );
     desk.write("all", format!("{}\n{}", names.len(), names.concat()));
-    desk.text("kernel profile all --device cpu --repeats 1 --output times");
+    desk.text("kernel profile all --device cpu --repeat 1 --output times");
     let result = desk.json("schedule all --times times --policy all-cpu");
     assert!(names.len() == 28 && list(&result["tasks"]).iter().all(|own| own["time_source"] == "profile"));
     let seconds = |size: u32| {

@@ -46,7 +46,7 @@ fn a_rule_is_learned_by_seed_and_used_on_other_kernels() {
 fn assert_follows_the_rule(desk: &Desk, model: &str) {
     for (side, device) in [(32, "cpu"), (1024, "gpu")] {
         let result = desk.json(&format!(
-            "schedule examples/kernels/smooth.cl --policy classifier --model {model} --var dataset={side}"
+            "schedule examples/kernels/smooth.cl --policy classifier --learned {model} --var dataset={side}"
         ));
         assert!(result["tasks"][0]["device"] == device && result["warnings"].to_string().contains("my desk"));
     }
@@ -62,7 +62,7 @@ fn a_model_of_version_1_is_read_and_a_damaged_one_refused() {
     .unwrap();
     desk.write("model", &text);
     assert_follows_the_rule(&desk, "model");
-    let line = "schedule examples/kernels/layer.dag --policy graphsage --model model";
+    let line = "schedule examples/kernels/layer.dag --policy graphsage --learned model";
     assert_eq!(list(&desk.json(line)["tasks"]).len(), 12);
     for (old, new, words) in [
         ("\"version\":1", "\"version\":2", "version 1, not 2"),

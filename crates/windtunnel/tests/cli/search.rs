@@ -25,7 +25,7 @@ fn pruning_loses_no_winner() {
         "--machine ideal.toml --devices 4 --set device.memory=4GB --set parallel.schedule=zero-bubble",
         "--machine dgx-h100 --devices 4 --set model.experts=4 --set model.experts_per_token=2 --set parallel.context=1 --set train.recompute=none",
     ] {
-        let [found, all] = ["--best 3", "--all"].map(|way| desk.json(&format!("search model {flags} {way}")));
+        let [found, all] = ["--top 3", "--all"].map(|way| desk.json(&format!("search model {flags} {way}")));
         assert_eq!(list(&found["rows"])[..3], list(&all["rows"])[..3], "{flags}");
         let stats = found["stats"].as_object().unwrap();
         assert_eq!(stats.values().map(number).sum::<f64>(), 2.0 * number(&all["stats"]["designs"]));
@@ -66,7 +66,7 @@ fn the_front_is_that_of_all_designs() {
     let desk = with_model();
     let line = "search model --machine dgx-h100 --set parallel.context=1 --set parallel.pipeline=1 --vary devices=2..16 \
                 --vary fabric.scale_out.bandwidth=50Gb/s,400Gb/s --plot front.svg";
-    let [found, all] = ["--best 1", "--all"].map(|way| desk.json(&format!("{line} {way}")));
+    let [found, all] = ["--top 1", "--all"].map(|way| desk.json(&format!("{line} {way}")));
     let costs = |row: &Value| ["time_s", "price", "energy_j"].map(|name| number(&row[name]));
     let all: Vec<_> = list(&all["rows"]).iter().map(costs).collect();
     let is_beaten =

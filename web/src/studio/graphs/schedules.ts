@@ -17,7 +17,7 @@ interface Span {
 
 interface Schedule {
   time_s: number;
-  devices: { name: string }[];
+  loads: { name: string }[];
   tasks: (Span & { id: string; kernel: string; device: string })[];
   transfers: (Span & { src: string; dst: string; bytes: number })[];
   warnings: Run["warnings"];
@@ -28,8 +28,8 @@ const [LEFT, RIGHT, LANE, BAR] = [56, 1180, 36, 24];
 const PRESET = "xeon-tonga";
 
 function gantt(own: Schedule, longest: number): SVGElement {
-  const [x, bottom] = [(time: number): number => LEFT + ((RIGHT - LEFT) * time) / longest, LANE * own.devices.length];
-  const lane = (name: string): number => LANE * own.devices.findIndex((device) => device.name === name);
+  const [x, bottom] = [(time: number): number => LEFT + ((RIGHT - LEFT) * time) / longest, LANE * own.loads.length];
+  const lane = (name: string): number => LANE * own.loads.findIndex((device) => device.name === name);
   const box = (span: Span, y: number, height: number): Record<string, number> => ({
     x: x(span.start_s),
     y,
@@ -43,7 +43,7 @@ function gantt(own: Schedule, longest: number): SVGElement {
       svg("path", { class: "grid", d: `M${x(tick)} 0V${bottom}` }),
       svg("text", { x: x(tick), y: bottom + 13, "text-anchor": "middle" }, seconds(tick)),
     ]),
-    ...own.devices.map(({ name }) => svg("text", { x: LEFT - 8, y: lane(name) + 17, "text-anchor": "end" }, name)),
+    ...own.loads.map(({ name }) => svg("text", { x: LEFT - 8, y: lane(name) + 17, "text-anchor": "end" }, name)),
     svg("path", { class: "roof", d: `M${x(own.time_s)} 0V${bottom}` }),
   );
   for (const each of own.transfers) {
@@ -194,6 +194,6 @@ export class Schedules {
       ...(this.outcomes.size ? [...this.outcomes].map(one) : [empty(hint)]),
       ...(notes.length ? [warnings({ warnings: notes })] : []),
     );
-    if (all[0]) this.heard(all[0].devices.map((own) => own.name));
+    if (all[0]) this.heard(all[0].loads.map((own) => own.name));
   }
 }

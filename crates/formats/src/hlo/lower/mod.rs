@@ -90,6 +90,11 @@ impl<'a> Lowering<'a> {
         let devices = Devices::of(module, options.devices)?;
         let mut graph = Graph::default();
         (graph.name, graph.file, graph.devices) = (module.name.into(), module.file.into(), devices.count());
+        graph.compiled_for = match origin.compiler {
+            Compiler::Gpu => Some("GPU".into()),
+            Compiler::Tpu => Some("TPU".into()),
+            Compiler::Cpu | Compiler::Unknown => None,
+        };
         let doubts = [
             (origin.compiler == Compiler::Cpu, Doubt::CpuCompile),
             (!origin.optimized, Doubt::Unoptimized),

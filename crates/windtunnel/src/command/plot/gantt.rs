@@ -15,9 +15,9 @@ const FILLS: [&str; 10] =
 const TRANSFERS: [(&str, &str); 2] = [("#52606d", "data in"), ("#d55e00", "data out")];
 
 pub fn gantt(own: &TaskSchedule) -> String {
-    let (ticks, foot) = (round_ticks(own.time_s.max(1e-9), show_seconds), 50.0 + LANE * own.devices.len() as f64);
+    let (ticks, foot) = (round_ticks(own.time_s.max(1e-9), show_seconds), 50.0 + LANE * own.loads.len() as f64);
     let x = |time: f64| LEFT + WIDTH * time / ticks[ticks.len() - 1].0;
-    let top = |name: &str| own.devices.iter().position(|own| own.name == name).map(|lane| 50.0 + LANE * lane as f64);
+    let top = |name: &str| own.loads.iter().position(|own| own.name == name).map(|lane| 50.0 + LANE * lane as f64);
     let (width, height) = (LEFT + WIDTH + 40.0, foot + 52.0);
     let mut out = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
@@ -30,7 +30,7 @@ pub fn gantt(own: &TaskSchedule) -> String {
         out += &format!("<path d=\"M{:.1} 46V{foot}\" stroke=\"#ddd\"/>\n", x(*time));
         out += &label(x(*time), foot + 16.0, "text-anchor=\"middle\"", text);
     }
-    out.extend(own.devices.iter().map(|own| {
+    out.extend(own.loads.iter().map(|own| {
         label(LEFT - 10.0, top(&own.name).unwrap_or(0.0) + 29.0, "text-anchor=\"end\"", &shorten(&own.name, 14))
     }));
     let bar = |start: f64, finish: f64, y: f64, height: f64, fill: &str, title: &str| {

@@ -44,7 +44,7 @@ fn ways(state: &State) -> Result<Vec<Way>> {
         }
         _ if is_auto && wishes.detail.len() > 1 => "--detail auto takes no other region",
         _ if !has_regions && (wishes.is_forwarded_natively || wishes.warm_up.is_some()) => {
-            "--fast-forward and --warm-up need a region, as in --detail launch:95.."
+            "--fast-forward and --warm-launches need a region, as in --detail launch:95.."
         }
         Level::Functional => return Ok(vec![Way::Functional; count]),
         Level::Native => return Ok(vec![Way::Native; count]),
@@ -82,6 +82,7 @@ fn times(state: &State) -> Vec<Profiled> {
             kernel: own.kernel.clone(),
             device: "gpu",
             variables: plan.kinds[kind].variables.clone(),
+            version: super::times::VERSION,
             global_work_size: launch.work_items(),
             local_work_size: Some(launch.local.iter().product()),
             time_s: (timing.time_s - machine.description.device.launch_overhead.seconds()).max(0.0),

@@ -72,7 +72,7 @@ impl Wishes {
             (self.is_forwarded_natively, self.warm_up) = (false, None);
         }
         self.is_forwarded_natively = flags.fast_forward.map_or(self.is_forwarded_natively, |own| own == "native");
-        (self.warm_up, self.max_steps) = (flags.warm_up.or(self.warm_up), flags.max_steps.or(self.max_steps));
+        (self.warm_up, self.max_steps) = (flags.warm_launches.or(self.warm_up), flags.max_steps.or(self.max_steps));
     }
 
     pub fn settings(&self, machine: Option<&Machine>) -> Settings {

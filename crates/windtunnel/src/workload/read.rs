@@ -1,185 +1,19 @@
-//! A program to be simulated, and how it is read.
+//! Hands a workload to the reader of its format, and applies the options.
 
-use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use windtunnel_base::files::{MAX_WORKLOAD_BYTES, read_text};
-use windtunnel_base::units::{parse_bytes, parse_count, parse_time};
+use windtunnel_base::keys::tree::same_word;
+use windtunnel_base::units::parse_count;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_formats::source::{self, Format};
-use windtunnel_formats::{chakra, goal, hlo, paragraph, patterns, pytorch};
+use windtunnel_formats::{chakra, goal, hlo, paragraph, pytorch};
 use windtunnel_graph::{Graph, OpKind, stretch, text, verify};
-
 use windtunnel_models::Facts;
 
-use crate::kernels::{KernelOptions, TaskGraph};
-use crate::{Error, Inspection, Machine, Options};
-
-/// What the user knows that the file does not say.
-#[derive(Clone, Debug, Default)]
-pub struct ReadOptions {
-    common: hlo::Options,
-    group_file: Option<PathBuf>,
-    dimensions: Option<Vec<u32>>,
-    dimensions_of_machine: Vec<u32>,
-    machine_size: Option<u32>,
-    settings: Vec<String>,
-    /// If it has processors.
-    machine: Option<Machine>,
-    pub(crate) of_kernels: KernelOptions,
-}
-
-impl ReadOptions {
-    /// Runs a purely data-parallel program or a model workload on this many devices, or states the
-    /// count for a dump that has none.
-    pub fn devices(mut self, devices: u32) -> Self {
-        self.common.devices = Some(devices);
-        self
-    }
-
-    /// Sets the trip count of the loop `name`, or of every loop whose count is unknown.
-    pub fn trip_count(mut self, name: Option<&str>, trips: u64) -> Self {
-        self.common.trip_counts.push((name.map(String::from), trips));
-        self
-    }
-
-    /// Sets the cost of an instruction, custom-call target, kernel or opcode of an HLO dump: a time
-    /// such as `2ms`, or `flops:1e12,bytes:64MB`.
-    pub fn kernel_cost(mut self, name: &str, cost: &str) -> Result<Self, Error> {
-        let cost = parse_cost(cost).map_err(|error| Error::input(error.about(&format!("the cost of `{name}`"))))?;
-        self.common.kernel_costs.push((name.into(), cost));
-        Ok(self)
-    }
-
-    /// Sets the probability of each arm of the branch `name`.
-    pub fn branch(mut self, name: &str, probabilities: &[f64]) -> Self {
-        self.common.branch_probabilities.push((name.into(), probabilities.into()));
-        self
-    }
-
-    /// Changes a key of a model workload, as in `parallel.tensor=8`.
-    pub fn set(mut self, setting: &str) -> Self {
-        self.settings.push(setting.into());
-        self
-    }
-
-    /// Names Chakra's group file.
-    pub fn groups(self, path: impl AsRef<Path>) -> Self {
-        Self { group_file: Some(path.as_ref().into()), ..self }
-    }
-
-    /// Gives the sizes that Chakra's `involved_dim` refers to, innermost first.
-    pub fn dimensions(self, sizes: &[u32]) -> Self {
-        Self { dimensions: Some(sizes.into()), ..self }
-    }
-
-    /// Takes what a workload leaves to its machine from this one: a fabric for each of Chakra's dimensions, and
-    /// the processors for a graph of kernels.
-    pub fn machine(self, machine: &Machine) -> Self {
-        let sizes =
-            machine.description.fabrics.iter().map(|fabric| fabric.size.or(fabric.max_size).unwrap_or(u32::MAX));
-        let ratios = sizes.scan(1, |inner, size| Some(size / std::mem::replace(inner, size)));
-        let machine_size = machine.description.fabrics.last().and_then(|fabric| fabric.size);
-        let machine = (!machine.description.processors.is_empty()).then(|| machine.clone());
-        Self { dimensions_of_machine: ratios.collect(), machine_size, machine, ..self }
-    }
-
-    fn refuse_settings(&self, name: &str) -> Result<()> {
-        let fault = |setting| Diagnostic::new(format!("it is no model workload, so it takes no --set {setting}"));
-        self.settings.first().map_or(Ok(()), |setting| Err(fault(setting).in_file(name)))
-    }
-
-    fn refuse_those_of_kernels(&self, name: &str) -> Result<()> {
-        let message = "it is no graph of kernels or tasks, so it takes no --policy, --pin, --times, --model, --dialect, --kernels or --var";
-        (self.of_kernels == KernelOptions::default())
-            .then_some(())
-            .ok_or_else(|| Diagnostic::new(message).in_file(name))
-    }
-
-    fn refuse_those_of_chakra(&self, name: &str) -> Result<()> {
-        let fault = || Diagnostic::new("it is no Chakra trace, so it takes no --groups or --dimensions").in_file(name);
-        (self.group_file.is_none() && self.dimensions.is_none()).then_some(()).ok_or_else(fault)
-    }
-}
-
-fn parse_cost(text: &str) -> Result<hlo::KernelCost> {
-    let mut cost = hlo::KernelCost::default();
-    for part in text.split(',') {
-        let (key, value) = part.split_once([':', '=']).unwrap_or(("time", part));
-        match key.trim().to_ascii_lowercase().as_str() {
-            "time" => cost.time = Some(parse_time(value)?),
-            "flops" => cost.flops = Some(parse_count(value)?),
-            "bytes" => cost.bytes = Some(parse_bytes(value)?),
-            _ => {
-                return Err(
-                    Diagnostic::new(format!("`{key}` is no cost")).with_help("write 2ms, or flops:1e12,bytes:64MB")
-                );
-            }
-        }
-    }
-    Ok(cost)
-}
-
-/// A parallel program.
-#[derive(Clone, Debug)]
-pub struct Workload {
-    pub(crate) graph: Graph,
-    /// Why this file of a folder was read.
-    pub(crate) picked: Option<String>,
-    pub(crate) facts: Option<Facts>,
-    /// It is scheduled anew for each machine, and `graph` is only one such schedule.
-    pub(crate) tasks: Option<Arc<TaskGraph>>,
-}
-
-impl Workload {
-    pub(crate) fn of(graph: Graph) -> Self {
-        Self { graph, picked: None, facts: None, tasks: None }
-    }
-
-    pub(crate) fn graph_on(&self, machine: &Machine, options: &Options) -> Result<Cow<'_, Graph>, Error> {
-        let lowered = self
-            .tasks
-            .as_ref()
-            .map(|own| own.lower(Some(machine), options.settings.seed))
-            .transpose()
-            .map_err(Error::input)?;
-        Ok(lowered.map_or(Cow::Borrowed(&self.graph), |own| Cow::Owned(own.graph)))
-    }
-
-    /// Reads a file or a folder of HLO, StableHLO, Chakra or PyTorch traces, ParaGraph graphs, a GOAL
-    /// schedule, a model workload, a graph of kernels or a Windtunnel graph. The content decides which.
-    /// A name that is no file may be that of a model, such as `llama3-70b`.
-    pub fn load(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
-        load(path.as_ref(), options).map_err(Error::input)
-    }
-
-    /// Reads HLO, StableHLO, GOAL, a model workload or a Windtunnel graph from memory. `name` stands for the file in messages.
-    pub fn parse(name: &str, text: &str, options: &ReadOptions) -> Result<Self, Error> {
-        options.refuse_those_of_chakra(name).and_then(|()| read_any(name, text, options)).map_err(Error::input)
-    }
-
-    /// `steps` of `stencil-7`, `stencil-27`, `conjugate-gradient`, `fft` or `sweep`, on a `grid` of
-    /// ranks with up to three axes. Each rank has a cube with `cells` along an edge.
-    pub fn generate(pattern: &str, grid: &[u32], cells: u64, steps: u64) -> Result<Self, Error> {
-        if grid.len() > 3 {
-            return Err(Error::input(Diagnostic::new(format!("a grid has at most 3 axes, not {}", grid.len()))));
-        }
-        let grid = [0, 1, 2].map(|axis| grid.get(axis).copied().unwrap_or(1));
-        let text = patterns::generate(pattern, patterns::Size { grid, cells, steps }).map_err(Error::input)?;
-        Self::parse(pattern, &text, &ReadOptions::default())
-    }
-
-    /// What the program holds, whatever the machine.
-    pub fn inspect(&self) -> Inspection {
-        Inspection::of(self)
-    }
-
-    /// The program in Windtunnel's own text form.
-    pub fn to_text(&self) -> String {
-        text::print(&self.graph)
-    }
-}
+use super::{ReadOptions, Workload};
+use crate::kernels::TaskGraph;
 
 /// A name that is no file may be that of a model's preset.
 pub(crate) fn preset_text(path: &Path) -> Option<String> {
@@ -187,13 +21,17 @@ pub(crate) fn preset_text(path: &Path) -> Option<String> {
     Some(format!("[model]\npreset = \"{name}\"\n"))
 }
 
-fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
+pub(super) fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
     let (name, common) = (path.display().to_string(), &options.common);
     windtunnel_base::confinement::check(path).map_err(|error| Diagnostic::new(error.to_string()).in_file(&name))?;
     if let Some(text) = preset_text(path) {
         return options.refuse_those_of_chakra(&name).and_then(|()| read_any(&name, &text, options));
     }
     let found = source::find(path, common.devices.is_some())?;
+    if found.format == Format::Text && !path.exists() && !name.contains(['/', '\\']) && path.extension().is_none() {
+        let error = Diagnostic::new("there is no such file, and no model of that name").in_file(&name);
+        return Err(error.with_help(did_you_mean(&name, windtunnel_models::presets())));
+    }
     if found.format != Format::Chakra {
         options.refuse_those_of_chakra(&name)?;
     }
@@ -246,7 +84,7 @@ fn of_tasks(mut tasks: TaskGraph, options: &ReadOptions) -> Result<Workload> {
     Ok(Workload { tasks: Some(Arc::new(tasks)), ..Workload::of(graph) })
 }
 
-fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload> {
+pub(super) fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload> {
     if !is_program(source)
         && let Some(tasks) = TaskGraph::parse(name, source, &options.of_kernels)
     {
@@ -262,8 +100,21 @@ fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload>
             .with_help("use --set"));
     }
     let (mut graph, facts) = windtunnel_models::read(name, source, &options.settings, options.common.devices)?;
+    check_data(&facts, &options.settings)?;
     amend(&mut graph, &options.common).map_err(|error| error.in_file(name))?;
     Ok(Workload { facts: Some(facts), ..Workload::of(graph) })
+}
+
+/// `--devices` overrides a file's `parallel.data`, but must agree with a `--set` of it.
+fn check_data(facts: &Facts, settings: &[String]) -> Result<()> {
+    let mut stated = settings.iter().rev().filter_map(|own| own.split_once('='));
+    let stated = stated.find(|own| same_word(own.0.trim(), "parallel.data")).map(|own| own.1.trim());
+    match facts.config.get("parallel.data").map(|own| own.inline()).zip(stated) {
+        Some((data, stated)) if parse_count(stated.trim_matches(['"', '\''])).ok() != data.parse().ok() => {
+            Err(Diagnostic::new(format!("the number of devices makes parallel.data {data}, not {stated}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
@@ -275,6 +126,9 @@ fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
         graph
     } else if hlo::recognises(source) {
         hlo::read(name, source, options)?
+    } else if windtunnel_custom::recognises(source) {
+        let help = "`windtunnel collective KIND --algorithm FILE` checks and times it, and `run` takes that flag too";
+        return Err(Diagnostic::new("it is a collective algorithm, not a workload").in_file(name).with_help(help));
     } else {
         let fault = if source.trim().is_empty() { "it is empty" } else { "it is no workload that Windtunnel reads" };
         let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks`, a model with `[model]` and a \

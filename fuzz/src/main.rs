@@ -1,0 +1,140 @@
+//! Hands each input to the parser that `PARSER` names, and what it accepts to the code behind it. `fuzz/run` drives it.
+
+#![no_main]
+
+#[path = "../../crates/windtunnel/src/kernels/execution/npy.rs"]
+#[expect(dead_code, reason = "only its reader is used")]
+mod npy;
+
+use std::sync::LazyLock;
+
+use windtunnel::internal::Measurements;
+use windtunnel::{Collective, Machine, Options, ReadOptions, Workload};
+use windtunnel_base::units;
+use windtunnel_formats::{chakra, goal, hlo, paragraph, profile, pytorch};
+use windtunnel_interpreter::{Context, Memory, Program, Settings, run_unobserved};
+use windtunnel_opencl::formula::{self, Number, Variables};
+use windtunnel_opencl::{Features, draft, ir::Kernel, spec::Spec, types::Scalar};
+
+type Parser = fn(&[u8], &str);
+
+const PARSERS: &[(&str, Parser)] = &[
+    ("hlo", |_, text| program(text, hlo::recognises(text) && text.contains("HloModule"))),
+    ("stablehlo", |_, text| program(text, hlo::recognises(text) && !text.contains("HloModule"))),
+    ("graph", |_, text| program(text, windtunnel_graph::text::recognises(text))),
+    ("goal", |_, text| program(text, goal::recognises(text))),
+    ("model", |_, text| program(text, text.contains("[model]") || text.contains("[dlrm]"))),
+    ("chakra", |bytes, _| file(bytes, chakra::recognises(bytes))),
+    ("paragraph", paragraph_files),
+    ("pytorch", |bytes, text| file(bytes, pytorch::recognises(text))),
+    ("schedule", |bytes, text| algorithm(bytes, !text.trim_start().starts_with('<'))),
+    ("msccl", |bytes, text| algorithm(bytes, text.trim_start().starts_with('<'))),
+    ("kernel", |_, text| source(text)),
+    ("kernel-graph", |_, text| program(text, text.contains("---") || text.starts_with(|own| own < 'A' || own == '{'))),
+    ("machine", |bytes, _| machine(bytes)),
+    ("tables", tables),
+    ("values", values),
+];
+
+/// Larger machines are right but slow, which would hide real hangs.
+const SIMULATED_DEVICES: u32 = 16;
+
+static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine::load("dgx-h100", &[]).unwrap());
+
+static CHOSEN: LazyLock<Parser> = LazyLock::new(|| {
+    // Inputs name other files, so they get a folder of their own and may not leave it.
+    std::env::set_current_dir(tempfile::tempdir().unwrap().keep()).unwrap();
+    windtunnel_base::confinement::confine().unwrap();
+    let name = std::env::var("PARSER").expect("PARSER must name a parser");
+    PARSERS.iter().find(|own| own.0 == name).expect("there is no such parser").1
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| CHOSEN(bytes, &String::from_utf8_lossy(bytes)));
+
+/// A run that is long enough to report its progress is cancelled.
+fn brief() -> Options {
+    Options::default().on_progress(|_| false)
+}
+
+fn saved(bytes: &[u8]) -> &'static str {
+    std::fs::write("input", bytes).unwrap();
+    "input"
+}
+
+fn exercise(workload: Workload) {
+    let (inspection, text) = (workload.inspect(), workload.to_text());
+    let again = Workload::parse("printed", &text, &ReadOptions::default()).expect("a printed graph is read back");
+    assert_eq!(again.inspect().devices, inspection.devices);
+    if inspection.devices <= SIMULATED_DEVICES
+        && let Ok(run) = windtunnel::run(&workload, &MACHINE, &brief())
+    {
+        assert!(run.time_s.is_finite() && run.time_s >= 0.0);
+    }
+}
+
+fn program(text: &str, is_meant: bool) {
+    if is_meant && let Ok(workload) = Workload::parse("input", text, &ReadOptions::default()) {
+        exercise(workload);
+    }
+}
+
+fn file(bytes: &[u8], is_meant: bool) {
+    if is_meant && let Ok(workload) = Workload::load(saved(bytes), &ReadOptions::default().devices(4)) {
+        exercise(workload);
+    } else if is_meant && let Ok(workload) = Workload::load("input", &ReadOptions::default()) {
+        exercise(workload);
+    }
+}
+
+fn paragraph_files(bytes: &[u8], text: &str) {
+    file(bytes, paragraph::recognises_binary(bytes) || paragraph::recognises_text(text));
+    _ = paragraph::recognises_config(text).then(|| paragraph::read_config("input", text));
+}
+
+fn algorithm(bytes: &[u8], is_meant: bool) {
+    let Some(Ok(options)) = is_meant.then(|| brief().algorithm(saved(bytes))) else { return };
+    for (kind, devices) in [("all-reduce", 2), ("all-reduce", 4), ("all-reduce", 8), ("all-gather", 4)] {
+        _ = windtunnel::collective(&Collective::new(kind, 1 << 20, devices).unwrap(), &MACHINE, &options);
+    }
+}
+
+fn source(text: &str) {
+    let name = if text.contains("__global__") { "input.cu" } else { "input.cl" };
+    for kernel in windtunnel_opencl::Program::compile(name, text, &[]).iter().flat_map(|own| &own.kernels) {
+        Features::of(kernel);
+        execute(kernel, name);
+    }
+}
+
+fn execute(kernel: &Kernel, name: &str) -> Option<()> {
+    let small = Variables::from([("dataset".into(), Number::Whole(4))]);
+    let launch = Spec::new(name, draft(kernel, name, &[]).ok()?).ok()?.launch(kernel, &small).ok()?;
+    let mut memory = Memory::default();
+    let places = Vec::from_iter(launch.buffers.iter().map(|_| memory.add(vec![1; 1024], 1024)));
+    let program = Program::new(kernel, &launch, &places, Settings { max_steps: 2000, ..Settings::default() }).ok()?;
+    run_unobserved(&mut Context::new(&program, &mut memory), &mut |_| true).ok().map(drop)
+}
+
+fn machine(bytes: &[u8]) {
+    let Ok(machine) = Machine::load(saved(bytes), &[]) else { return };
+    Machine::load(saved(machine.to_toml().as_bytes()), &[]).expect("a printed machine is read back");
+    _ = (machine.survey(Some(SIMULATED_DEVICES)), machine.draw(Some(SIMULATED_DEVICES)));
+    _ = windtunnel::collective(&Collective::new("all-reduce", 1 << 20, SIMULATED_DEVICES).unwrap(), &machine, &brief());
+}
+
+fn tables(bytes: &[u8], text: &str) {
+    _ = profile::read_table("input", text, "dgx-h100");
+    _ = Measurements::default().read(saved(bytes), &MACHINE, Some("all-reduce"), Some(8));
+    _ = windtunnel::internal::traffic("input", Some(SIMULATED_DEVICES), &MACHINE, &brief());
+    _ = (brief().placement("input"), brief().detail("input"));
+    _ = Workload::parse("input", "0 add {}\n---\n---\n", &ReadOptions::default().times("input"));
+}
+
+fn values(bytes: &[u8], text: &str) {
+    _ = (units::parse_bytes(text), units::parse_count(text), units::parse_time(text), units::parse_bandwidth(text));
+    _ = (units::parse_flop_rate(text), units::parse_frequency(text), units::parse_power(text));
+    _ = (units::DeviceRange::parse(text), windtunnel_analysis::space::Axis::parse(text));
+    _ = formula::evaluate_all(text, &Variables::from([("dataset".into(), Number::Whole(1024))]));
+    _ = (brief().detail(text), brief().placement(text), ReadOptions::default().kernel_cost("name", text));
+    _ = npy::decode(bytes, Scalar::Float, 16);
+}
