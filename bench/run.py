@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -310,6 +310,40 @@ def scheduling() -> None:
             row(f"`{policy}`, {size:,} kernels and {path.read_text().count('->'):,} edges", f"{seconds:.2f} s")
 
 
+def growth() -> None:
+    """Each job at a size whose cost stands well above a process's start, and at ten times that."""
+    header("Ten times the", "From", "Wall time", "Peak memory")
+    h100 = ["--machine", "dgx-h100"]
+    model = ["run", "llama3-8b", *h100, "--set=train.sequence_length=1024", "--set=parallel.pipeline=2", "--exhaustive"]
+    packets = ["collective", "all-reduce", "--devices", 8, *h100, "--network", "packet"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "input")
+
+        def chain(size: int) -> list[object]:
+            lines = (f"compute flops=f32:{index + 1}e6\nall-reduce bytes=1MB\n" for index in range(size // 2))
+            path.write_text(f"windtunnel-graph devices=8\nprogram p {{\n{''.join(lines)}}}")
+            return ["run", path, *h100]
+
+        def kernels(size: int) -> list[object]:
+            timed([WINDTUNNEL, "kernel", "graph", "--size", size, "--probability", 6 / size, "--output", path], 1)
+            return ["schedule", path]
+
+        jobs: list[tuple[str, int, Callable[[int], list[object]]]] = [
+            ("devices", 10_000, lambda size: ["run", EXAMPLE, *h100, "--devices", size]),
+            ("operations", 10_000, chain),
+            ("layers", 32, lambda size: [*model, "--set=train.global_batch=32", f"--set=model.layers={size}"]),
+            ("micro-batches", 32, lambda size: [*model, f"--set=train.global_batch={size}"]),
+            ("megabytes, as packets", 2, lambda size: [*packets, "--bytes", f"{size}MB"]),
+            ("flows", 2048, lambda size: ["traffic", write_permutation(path, size, 1 << 20), *h100]),
+            ("points of a sweep", 20, lambda size: ["sweep", EXAMPLE, *h100, f"--vary=seed=1..{size}:+1", "--jobs=1"]),
+            ("kernels to schedule", 1000, kernels),
+            ("launches", 20, lambda size: ["kernel", "run", "add", "--var=dataset=256", "--repeat", size]),
+        ]
+        for name, size, words in jobs:
+            usual, large = (timed([WINDTUNNEL, *words(size * times), "--json"]) for times in (1, 10))
+            row(name, f"{size:,}", f"{large.seconds / usual.seconds:.1f}x", f"{large.megabytes / usual.megabytes:.1f}x")
+
+
 def main() -> None:
     parts = {
         "simgrid": beside_simgrid,
@@ -321,6 +355,7 @@ def main() -> None:
         "python": from_python,
         "studies": studies,
         "scheduling": scheduling,
+        "growth": growth,
         "algorithms": every_algorithm,
         "lowerings": lowerings,
     }
