@@ -83,7 +83,7 @@ def converted(command: str) -> Iterator[bytes]:
         f"convert examples/kernels/layer.dag --to {to} --output {{}}"
         for to in ["dag", "dag-indices", "bare-graph", "task-graph"]
     ]
-    lines.append("kernel run add --var dataset=4 --output c={}")
+    lines.append("kernel run add --var dataset=4 --output sum={}")
     for line in lines:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(

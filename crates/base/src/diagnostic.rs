@@ -151,7 +151,7 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) ->
         (edits > 1, !candidate.contains(&word), edits)
     };
     // A guess that shares under half of its letters would mislead.
-    let is_far = |own: &&str| matches!(distance(own), (true, true, edits) if 2 * edits > word.len().max(own.len()));
+    let is_far = |own: &&str| matches!(distance(own), (_, true, edits) if 2 * edits > word.len().max(own.len()));
     match known.iter().copied().min_by_key(distance) {
         None => "there is none to choose from".into(),
         Some(nearest) if known.len() <= LISTED && is_far(&nearest) => format!("the choices are {}", known.join(", ")),
@@ -183,5 +183,6 @@ mod tests {
     fn the_nearest_word_is_offered() {
         assert!(did_you_mean("bandwith", ["latency", "bandwidth"]).starts_with("did you mean `bandwidth`"));
         assert!(did_you_mean("H100", ["tpu-v3", "dgx-h100"]).starts_with("did you mean `dgx-h100`"));
+        assert_eq!(did_you_mean("c", ["a", "sum"]), "the choices are a, sum");
     }
 }

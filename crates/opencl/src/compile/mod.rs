@@ -213,7 +213,7 @@ impl<'a> Compiler<'a> {
 
     fn check_size(&self) -> Result<()> {
         let fault = match () {
-            () if self.depth > 4 * MAX_NESTING => String::from("this nests too deeply"),
+            () if self.depth > 4 * MAX_NESTING => format!("this nests too deeply; the limit is {MAX_NESTING} levels"),
             () if self.kernel.values.len() > MAX_VALUES
                 || self.kernel.blocks.len() > MAX_BLOCKS
                 || self.read > MAX_READ =>

@@ -40,7 +40,10 @@ fn what_is_past_a_limit_is_refused_under_a_memory_cap() {
     std::fs::File::create(desk.path("huge")).unwrap().set_len(3 << 30).unwrap();
     desk.write("deep", format!("windtunnel-graph devices=1\nprogram p {{\n{}", "loop trips=2 {\n".repeat(100_000)));
     desk.write("deep.hlo", format!("HloModule m\nENTRY e {{\nROOT a = {}", "(".repeat(100_000)));
-    desk.write("deep.cl", format!("__kernel void k(__global int *a) {{ a[0] = {}", "(".repeat(100_000)));
+    desk.write(
+        "deep.cl",
+        format!("__kernel void k(__global int *a) {{ a[0] = {}1{}; }}", "(".repeat(100_000), ")".repeat(100_000)),
+    );
     desk.write("deep.toml", format!("a = {}", "[".repeat(100_000)));
     desk.write("deep.json", format!("{{\"devices\": [], \"tasks\": {}", "[".repeat(100_000)));
     desk.write("wide", "windtunnel-graph devices=4194305\nprogram p {\n}");
@@ -80,7 +83,7 @@ fn a_full_disk_leaves_the_old_file_and_no_draft() {
         "convert examples/step.hlo --to windtunnel --output out/file",
         "convert examples/step.hlo --to chakra --machine dgx-h100 --output out/folder",
         "machines dgx-h100 --plot out/file",
-        "kernel run add --var dataset=64 --output c=out/file",
+        "kernel run add --var dataset=64 --output sum=out/file",
     ] {
         desk.write("out/file", "old");
         let (status, message) = limited(&desk, full, line);

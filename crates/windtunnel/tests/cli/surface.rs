@@ -1,9 +1,9 @@
 //! Holds the commands, their JSON fields and the Rust library to the lists of what users were promised.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use quote::ToTokens;
-use syn::{Attribute, ImplItem, Item, UseTree, Visibility};
+use syn::{Attribute, ImplItem, Item, ItemUse, UseTree, Visibility};
 
 use super::*;
 
@@ -104,13 +104,15 @@ fn json_fields_are_as_promised() {
     hold("json.txt", now);
 }
 
-fn items_in(folder: &Path) -> Vec<Item> {
-    let items_of = |path: PathBuf| match path.extension().is_some_and(|ending| ending == "rs") {
-        true => syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items,
-        false if path.is_dir() && !path.ends_with("command") && !path.ends_with("study") => items_in(&path),
-        false => Vec::new(),
-    };
-    folder.read_dir().unwrap().flat_map(|own| items_of(own.unwrap().path())).collect()
+fn sources_in(path: PathBuf) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|own| sources_in(own.unwrap().path())).collect(),
+        Err(_) => Vec::from_iter(path.extension().is_some_and(|ending| ending == "rs").then_some(path)),
+    }
+}
+
+fn items_in(path: &Path) -> Vec<Item> {
+    syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items
 }
 
 fn names_in(tree: &UseTree) -> Vec<String> {
@@ -123,8 +125,18 @@ fn names_in(tree: &UseTree) -> Vec<String> {
 
 fn spelt(code: &impl ToTokens) -> String {
     let text = code.to_token_stream().to_string().replace("(mut self", "(self");
-    let tightened =
-        [(" ,)", ")"), (" :: ", "::"), (" ,", ","), (" :", ":"), (" < ", "<"), (" >", ">"), ("& ", "&"), (" (", "(")];
+    let tightened = [
+        (" ,)", ")"),
+        (" :: ", "::"),
+        (" ,", ","),
+        (" :", ":"),
+        (" < ", "<"),
+        (" >", ">"),
+        ("& ", "&"),
+        ("< ", "<"),
+        (" ;", ";"),
+        (" (", "("),
+    ];
     tightened.into_iter().fold(text, |text, (loose, tight)| text.replace(loose, tight))
 }
 
@@ -179,15 +191,26 @@ fn promises(item: &Item) -> Option<(String, Vec<String>)> {
 #[test]
 fn the_rust_library_is_as_promised() {
     let source = repository().join("crates/windtunnel/src");
-    let root = syn::parse_file(&std::fs::read_to_string(source.join("lib.rs")).unwrap()).unwrap().items;
     let exported = |item: &Item| match item {
-        Item::Use(own) if is_public(&own.vis) => names_in(&own.tree),
+        Item::Use(ItemUse { vis, tree: UseTree::Path(own), .. }) if is_public(vis) => {
+            names_in(&own.tree).into_iter().map(|name| (name, source.join(own.ident.to_string()))).collect()
+        }
         Item::Mod(own) if is_public(&own.vis) && own.ident != "internal" => panic!("`{}` is public", own.ident),
         _ => Vec::new(),
     };
-    let names = BTreeSet::from_iter(root.iter().flat_map(exported));
-    let found = Vec::from_iter(items_in(&source).iter().filter_map(promises).filter(|own| names.contains(&own.0)));
-    assert_eq!(BTreeSet::from_iter(found.iter().map(|own| own.0.clone())), names);
+    let homes = BTreeMap::from_iter(items_in(&source.join("lib.rs")).iter().flat_map(exported));
+    let mut found = Vec::new();
+    for path in sources_in(source.clone()) {
+        let items = items_in(&path);
+        let defined = items.iter().filter(|own| !matches!(own, Item::Impl(_))).filter_map(promises);
+        let defined = BTreeSet::from_iter(defined.map(|own| own.0));
+        // A file elsewhere that defines the same name means another thing by it.
+        let is_meant = |name: &String| {
+            homes.get(name).is_some_and(|home| path.with_extension("").starts_with(home) || !defined.contains(name))
+        };
+        found.extend(items.iter().filter_map(promises).filter(|own| is_meant(&own.0)));
+    }
+    assert!(BTreeSet::from_iter(found.iter().map(|own| &own.0)).into_iter().eq(homes.keys()));
     hold("rust.txt", found.into_iter().flat_map(|own| own.1).collect());
 }
 

@@ -117,8 +117,8 @@ fn a_profile_of_xla_is_compared_by_operation_and_category() {
     desk.write("stats.csv", rows);
     let result = desk.json("validate step --against stats.csv --machine ideal.toml");
     let number = |pointer| result.pointer(pointer).unwrap().as_f64().unwrap();
-    assert_near(number("/categories/0/error"), 40.0 / 32.0 - 1.0, 1e-9);
-    assert_near(number("/operations/0/error"), 0.5, 1e-9);
+    assert_near(number("/categories/0/relative_error"), 40.0 / 32.0 - 1.0, 1e-9);
+    assert_near(number("/operations/0/relative_error"), 0.5, 1e-9);
     assert_near(number("/unmatched_measured_share"), 0.1, 1e-9);
     assert_near(number("/unmatched_predicted_share"), 0.2, 1e-9);
     desk.fails("validate examples/pipeline.wtg --against stats.csv --machine ideal.toml", 2, &["none of its rows"]);
