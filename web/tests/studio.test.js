@@ -158,7 +158,13 @@ test("a dropped dump is swept, a long sweep is cancelled, and a search ends", as
   await click("Transformer", "tab");
   await field("Data").fill("8");
   await field("Batch").fill("16");
-  for (const axis of ["Vary", "And"]) await field(axis).fill("");
+  await field("And").fill("");
+  await field("Vary").fill("devices");
+  await field("Values").fill("8,32");
+  await click("Start");
+  await page.getByRole("heading", { name: "2 points", exact: true }).waitFor();
+  assert.equal(await page.locator(".point").count(), 2);
+  await field("Vary").fill("");
   await click("Search", "tab");
   await click("Start");
   await page.getByRole("heading", { name: /^\d+ points$/ }).waitFor();
@@ -197,6 +203,10 @@ test("a kernel graph is drawn, edited, saved, scheduled and pinned", async (cont
     .locator(".field", { has: field("dataset") })
     .getByRole("alert")
     .waitFor();
+  await field("GPUs").fill("2");
+  await field("Runs on").getByText("gpu1").waitFor({ state: "attached" });
+  assert.equal(await field("dataset").inputValue(), "oops(");
+  await field("GPUs").fill("1");
   await field("dataset").fill("256");
   await field("dataset").press("Tab");
   await page.locator(".edge.unequal").waitFor();
@@ -268,6 +278,7 @@ test("every example runs, and a drawing of version 1 opens as it was", async (co
   const drawing = readFileSync(join(ROOT, "crates/windtunnel/tests/fixtures/drawing-version-1.dag"));
   const studio = await visit(context, { "old.dag": drawing });
   const { page, click, field } = studio;
+  await page.locator(".answer button").nth(2).waitFor();
   for (const name of await page.locator(".answer button").allInnerTexts()) {
     await click(name);
     assert.ok((await answerOf(studio)).fits, name);

@@ -52,7 +52,7 @@ const EXAMPLES = {
 
 export function graphEditor(): HTMLElement {
   const [canvas, inspector] = [new Canvas(), new Inspector()];
-  const schedules = new Schedules((devices) => inspector.draw(devices));
+  const schedules = new Schedules((devices) => inspector.offer(devices));
   const attempt = (notice: { show: (message?: string) => void }, act: () => Promise<void>): void => {
     notice.show();
     act().catch((error: unknown) => notice.show(messageOf(error)));

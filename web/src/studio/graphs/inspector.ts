@@ -4,7 +4,19 @@ import { type Child, empty, html, table } from "../../dom";
 import { count, si } from "../../format";
 import { withCode } from "../../views/summary";
 import { messageOf } from "../api";
-import { button, type Choice, type Field, field, input, problem, row, select, tabs, textarea } from "../controls";
+import {
+  button,
+  type Choice,
+  type Field,
+  field,
+  fillSelect,
+  input,
+  problem,
+  row,
+  select,
+  tabs,
+  textarea,
+} from "../controls";
 import type { Edge, Node } from "../state";
 import type { Entry } from "./library";
 import { change, describe, endsOf, type Kernel, kernelOf, nodeWith, removeSelection, view } from "./model";
@@ -33,17 +45,28 @@ function source(own: Kernel): HTMLElement {
   );
 }
 
+function pinsAmong(devices: string[]): Choice[] {
+  return [["", "Wherever the policy likes"], ...new Set(["cpu", "gpu", ...devices])];
+}
+
 export class Inspector {
   readonly root = html("section", { class: "card inspector" });
   /** What it shows. It is drawn again only when that changes, and never for its own edits, which would lose the caret. */
   private shown = "";
   private tab: "variables" | "form" | "json" | "source" = "variables";
-  private devices: string[] = [];
+  private pins: Choice[] = pinsAmong([]);
+  private pinning: HTMLSelectElement | null = null;
 
-  draw(devices = this.devices): void {
+  /** A schedule may bring them while the user types, so nothing else is drawn again. */
+  offer(devices: string[]): void {
+    const pins = pinsAmong(devices);
+    if (this.pinning && String(pins) !== String(this.pins)) fillSelect(this.pinning, pins, this.pinning.value);
+    this.pins = pins;
+  }
+
+  draw(): void {
     const own = view.selection;
     const node = own && "node" in own ? nodeWith(own.node) : undefined;
-    this.devices = devices;
     if (this.shown === (this.shown = this.key(node))) return;
     if (node) this.fill(...this.ofNode(node));
     else if (own && "edge" in own) this.fill(...this.ofEdge(own.edge));
@@ -72,7 +95,7 @@ export class Inspector {
   }
 
   private key(node: Node | undefined): string {
-    return JSON.stringify([view.selection, node && { ...node, at: null }, typeof kernelOf(node), node && this.devices]);
+    return JSON.stringify([view.selection, node && { ...node, at: null }, typeof kernelOf(node)]);
   }
 
   private fill(...children: Child[]): void {
@@ -205,17 +228,17 @@ export class Inspector {
       this.tab = tab;
       body.replaceChildren(...(tab === "source" ? [source(own)] : [makers[tab].call(this, now, own), this.facts(own)]));
     };
-    const pins: Choice[] = [["", "Wherever the policy likes"], ...new Set(["cpu", "gpu", ...this.devices])];
     const pin = (device: string): void =>
       change((graph) => {
         this.shown = this.key(Object.assign(nodeWith(node.id, graph) ?? node, { pin: device || null }));
       });
     show(this.tab);
+    this.pinning = select(this.pins, node.pin ?? "", pin);
     return [
       html("h2", {}, `Node ${node.id}: ${kernel.name}`),
       remove,
       kernel.description && html("p", { class: "note" }, kernel.description),
-      field("Runs on", select(pins, node.pin ?? "", pin)).root,
+      field("Runs on", this.pinning).root,
       tabs(
         "Views of the kernel",
         { variables: "Variables", form: "Form", json: "JSON", source: "Source" },

@@ -33,8 +33,12 @@ export function machineSettings(bench: Bench): string[] {
     .filter(Boolean);
 }
 
-export function requestOf(bench: Bench): Request {
-  const form = Object.entries(bench.source === "model" ? bench.form : {}).filter(([, value]) => value);
+/** A number of devices decides the data parallelism, so the form's is then left out. */
+export function requestOf(bench: Bench, areDevicesVaried = false): Request {
+  const devices = bench.powers.devices && baseDevices(bench) ? devicesOf(bench) : null;
+  const form = Object.entries(bench.source === "model" ? bench.form : {}).filter(
+    ([key, value]) => value && !(key === "parallel.data" && (devices || areDevicesVaried)),
+  );
   const rates = Object.entries(bench.powers).filter(([key, power]) => power && key !== "devices");
   return {
     workload: bench.source === "model" ? bench.preset : bench.file,
@@ -44,7 +48,7 @@ export function requestOf(bench: Bench): Request {
       ...machineSettings(bench),
       ...rates.map(([key, power]) => `${key}*=${factorOf(power)}`),
     ],
-    devices: bench.powers.devices && baseDevices(bench) ? devicesOf(bench) : null,
+    devices,
     network: bench.network === "flow" ? null : bench.network,
   };
 }

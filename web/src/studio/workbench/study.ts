@@ -163,8 +163,9 @@ export class StudyView {
 
   private start(): void {
     const { study, bench } = state;
+    const areDevicesVaried = study.vary.some(([key]) => key.toLowerCase() === "devices");
     const request = {
-      ...requestOf(bench),
+      ...requestOf(bench, areDevicesVaried),
       vary: study.vary.filter(([key]) => key).map(([key, values]) => `${key}=${values}`),
     };
     if (bench.source === "none" || !request.workload) return this.notice.show("Choose a workload first.");
