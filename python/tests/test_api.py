@@ -118,7 +118,7 @@ def test_every_command_and_flag_has_its_like():
     for name, function in functions.items():
         flags = {
             flag.replace("-", "_")
-            for flag in re.findall(r"^ +(?:-\w, )?--([\w-]+)", command(f"{name} -h").stdout, re.MULTILINE)
+            for flag in re.findall(r"^ +(?:-\w, )?--(\w[\w-]*)", command(f"{name} -h").stdout, re.MULTILINE)
         }
         known = {
             *inspect.signature(function).parameters,

@@ -36,7 +36,7 @@ TAKEN = re.compile(
     r'(?:\.(?:or|optional|required|choice|list|nested|named_tables|take|text|count|pairs)\(|(?:stated|number)\(\s*table,)\s*"(\w+)"'
 )
 # Read by rule, not by name.
-UNNAMED = re.compile(r"version|(switch_|link_)?(price|power)|(fp?|bf|tf|i|int)\d+")
+UNNAMED = re.compile(r"version|name|(switch_|link_)?(price|power)|(fp?|bf|tf|i|int)\d+")
 
 
 def command(*words):
