@@ -331,16 +331,16 @@ def growth() -> None:
         jobs: list[tuple[str, int, Callable[[int], list[object]]]] = [
             ("devices", 10_000, lambda size: ["run", EXAMPLE, *h100, "--devices", size]),
             ("operations", 10_000, chain),
-            ("layers", 32, lambda size: [*model, "--set=train.global_batch=32", f"--set=model.layers={size}"]),
-            ("micro-batches", 32, lambda size: [*model, f"--set=train.global_batch={size}"]),
-            ("megabytes, as packets", 2, lambda size: [*packets, "--bytes", f"{size}MB"]),
-            ("flows", 2048, lambda size: ["traffic", write_permutation(path, size, 1 << 20), *h100]),
+            ("layers", 128, lambda size: [*model, "--set=train.global_batch=32", f"--set=model.layers={size}"]),
+            ("micro-batches", 320, lambda size: [*model, f"--set=train.global_batch={size}"]),
+            ("megabytes, as packets", 20, lambda size: [*packets, "--bytes", f"{size}MB"]),
+            ("flows", 16_384, lambda size: ["traffic", write_permutation(path, size, 1 << 20), *h100]),
             ("points of a sweep", 20, lambda size: ["sweep", EXAMPLE, *h100, f"--vary=seed=1..{size}:+1", "--jobs=1"]),
-            ("kernels to schedule", 1000, kernels),
-            ("launches", 20, lambda size: ["kernel", "run", "add", "--var=dataset=256", "--repeat", size]),
+            ("kernels to schedule", 2000, kernels),
+            ("launches", 40, lambda size: ["kernel", "run", "add", "--var=dataset=256", "--repeat", size]),
         ]
         for name, size, words in jobs:
-            usual, large = (timed([WINDTUNNEL, *words(size * times), "--json"]) for times in (1, 10))
+            usual, large = (timed([WINDTUNNEL, *words(size * times)]) for times in (1, 10))
             row(name, f"{size:,}", f"{large.seconds / usual.seconds:.1f}x", f"{large.megabytes / usual.megabytes:.1f}x")
 
 
@@ -355,9 +355,9 @@ def main() -> None:
         "python": from_python,
         "studies": studies,
         "scheduling": scheduling,
-        "growth": growth,
         "algorithms": every_algorithm,
         "lowerings": lowerings,
+        "growth": growth,
     }
     chosen = sys.argv[1:] or list(parts)
     if unknown := set(chosen) - set(parts):

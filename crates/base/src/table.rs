@@ -62,6 +62,9 @@ impl<'a> Table<'a> {
         (0..).zip(text.split_inclusive('\n')).take(MAX_PREAMBLE).find_map(|(skipped, line)| {
             let text = rest;
             rest = &text[line.len()..];
+            // Setting up a reader costs more than reading a line.
+            let plain = plain_name(line);
+            wanted.iter().find(|name| plain.contains(**name))?;
             SEPARATORS.into_iter().find_map(|separator| {
                 let names: Vec<String> = records(line, separator).next()?.ok()?.iter().map(plain_name).collect();
                 let is_header = names.len() > 1 && names.iter().any(|name| wanted.contains(&name.as_str()));

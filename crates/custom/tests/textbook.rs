@@ -54,7 +54,7 @@ fn a_ring_of_hundreds_of_ranks_passes_and_a_short_one_names_the_missing_rank() {
     let fault = read("f", &ring.replacen("ranks-2", "ranks-3", 1)).unwrap_err();
     assert_eq!(
         fault.message(),
-        "rank 0 ends with chunk 0 lacking the contribution of ranks 0, 1, 2, 3, 4, 5 and 193 more"
+        "rank 0 ends with chunk 0 lacking the contribution of ranks 0, 1, 2, 3, 4, 5, 6, 7 and 191 more"
     );
 }
 

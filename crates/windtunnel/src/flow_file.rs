@@ -50,6 +50,8 @@ fn is_comment(line: &str) -> bool {
 
 impl Layout {
     fn of_header(line: &str, skipped: usize) -> Option<Self> {
+        let plain = plain_name(line);
+        COLUMNS[2].iter().find(|name| plain.contains(**name))?;
         SEPARATORS.into_iter().find_map(|separator| {
             let names = cells(line.trim_start_matches('#'), separator);
             let columns =

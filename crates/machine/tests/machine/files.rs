@@ -217,7 +217,7 @@ fn each_refusal_gives_its_line_and_cause() {
         ("\nversion = 2".into(), 2, "version 1, not 2"),
         ("\nextends = 'h100'".into(), 2, "did you mean `dgx-h100`"),
         ("\ndevices = 8".into(), 2, "did you mean `device`"),
-        ("\n[device]\nflops = '1 TFLOP/s'".into(), 2, "`device.memory` is missing"),
+        ("\n[device]\nflops = '1 TFLOP/s'".into(), 2, "`device.memory` and `device.memory_bandwidth` are missing"),
         (DEVICE.replace("memory_bandwidth", "memory_bandwith"), 4, "did you mean `memory_bandwidth`"),
         (DEVICE.replace("2 TB/s", "2000"), 4, "needs a unit"),
         (DEVICE.replace("TB/s", "tb/s"), 4, "ambiguous"),
