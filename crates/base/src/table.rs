@@ -14,6 +14,12 @@ pub fn plain_name(name: &str) -> String {
     words.collect::<Vec<_>>().join("_")
 }
 
+/// A quick test for a header, as setting up a CSV reader costs more than reading a line.
+pub fn mentions_any(line: &str, names: &[&str]) -> bool {
+    let plain = plain_name(line);
+    names.iter().any(|name| plain.contains(name))
+}
+
 fn with_decimal_point(text: &str, separator: u8) -> String {
     if separator == b',' { text.into() } else { text.replace(',', ".") }
 }
@@ -62,9 +68,9 @@ impl<'a> Table<'a> {
         (0..).zip(text.split_inclusive('\n')).take(MAX_PREAMBLE).find_map(|(skipped, line)| {
             let text = rest;
             rest = &text[line.len()..];
-            // Setting up a reader costs more than reading a line.
-            let plain = plain_name(line);
-            wanted.iter().find(|name| plain.contains(**name))?;
+            if !mentions_any(line, wanted) {
+                return None;
+            }
             SEPARATORS.into_iter().find_map(|separator| {
                 let names: Vec<String> = records(line, separator).next()?.ok()?.iter().map(plain_name).collect();
                 let is_header = names.len() > 1 && names.iter().any(|name| wanted.contains(&name.as_str()));

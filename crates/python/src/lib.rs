@@ -11,9 +11,7 @@ use std::path::PathBuf;
 use call::{Settings, raised};
 use pyo3::prelude::*;
 use serde::Serialize;
-use windtunnel::internal::WorkloadFlags;
-use windtunnel::internal::{TrafficPattern, load_result, parse_result};
-use windtunnel::internal::{plot, summary};
+use windtunnel::internal::{TrafficPattern, WorkloadFlags, load_result, parse_result, plot, summary};
 use windtunnel::{Error, internal};
 
 /// JSON, and the summary.

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
-use windtunnel::internal::plot;
-use windtunnel::internal::{Executor, Row, Task};
+use windtunnel::internal::{Executor, Row, Task, plot};
 use windtunnel::{Error, Options, internal};
 
 use crate::call::Settings;

@@ -1,6 +1,6 @@
 //! Reads a table of flows as people and spreadsheets save it.
 
-use windtunnel_base::table::{MAX_PREAMBLE, plain_name, size_in, time_in};
+use windtunnel_base::table::{MAX_PREAMBLE, mentions_any, plain_name, size_in, time_in};
 use windtunnel_base::units::parse_count;
 use windtunnel_base::{Diagnostic, MAX_DEVICES, Picos, Result};
 use windtunnel_engine::Flow;
@@ -50,8 +50,9 @@ fn is_comment(line: &str) -> bool {
 
 impl Layout {
     fn of_header(line: &str, skipped: usize) -> Option<Self> {
-        let plain = plain_name(line);
-        COLUMNS[2].iter().find(|name| plain.contains(**name))?;
+        if !mentions_any(line, COLUMNS[2]) {
+            return None;
+        }
         SEPARATORS.into_iter().find_map(|separator| {
             let names = cells(line.trim_start_matches('#'), separator);
             let columns =

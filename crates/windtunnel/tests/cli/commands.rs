@@ -1,6 +1,6 @@
 //! `run`, `inspect`, `collective`, `machines` and `convert`.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use super::*;
@@ -45,9 +45,7 @@ fn settings_and_stretching_move_the_answer() {
 fn a_converted_or_compressed_dump_gives_the_same_result() {
     let desk = Desk::new();
     desk.text("convert examples/step.hlo --to windtunnel --output step.wtg");
-    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packer.write_all(desk.read("examples/step.hlo").replace('\n', "\r\n").as_bytes()).unwrap();
-    desk.write("packed", packer.finish().unwrap());
+    desk.write("packed", gzip(desk.read("examples/step.hlo").replace('\n', "\r\n").as_bytes()));
     let result = |file| {
         let mut result = desk.json(&format!("run {file} --machine dgx-h100 --devices 64"));
         result["file"].take();

@@ -1,6 +1,5 @@
 //! Bombs, full disks, closed pipes, and inputs of ten times the usual size.
 
-use std::io::Write;
 use std::process::Stdio;
 
 use super::*;
@@ -11,11 +10,6 @@ fn limited(desk: &Desk, limits: &str, line: &str) -> (Option<i32>, String) {
     let output =
         shell.args(["-c", &format!("{limits}; exec \"$0\" {line}"), BINARY]).current_dir(desk.0.path()).output();
     output.map(|own| (own.status.code(), String::from_utf8_lossy(&own.stderr).into_owned())).unwrap()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
 }
 
 /// Of address space, in KiB.

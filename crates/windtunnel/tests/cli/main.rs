@@ -32,6 +32,7 @@ mod timelines;
 mod traces;
 mod traffic;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -136,6 +137,11 @@ impl Desk {
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(status), &[][..]), "{line}: {message}");
         assert!(words.iter().all(|word| message.contains(word)), "{line}: expected {words:?} in {message}");
     }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
 }
 
 fn list(value: &Value) -> &[Value] {
