@@ -2,6 +2,9 @@
 
 use windtunnel_graph::Caveat;
 
+/// The code of the caveat on attention whose mask is guessed.
+pub const UNKNOWN_MASK: &str = "unknown-mask";
+
 /// Something that was guessed or left out. Equal doubts share one caveat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Doubt<'a> {
@@ -9,8 +12,18 @@ pub enum Doubt<'a> {
     Unoptimized,
     /// With the count that was taken.
     UnknownDevices(u32),
-    UnknownTripCount(&'a str),
+    /// With the limit that it is taken to reach; without one it runs once.
+    UnknownTripCount {
+        name: &'a str,
+        limit: Option<u64>,
+    },
     UnknownBranch(&'a str),
+    /// The computation that is taken as the entry of a module that marks none.
+    NoEntry(&'a str),
+    /// An attention kernel whose mask is compiled into it, or is data.
+    UnknownMask(&'a str),
+    /// A kernel that communicates within groups that were set up outside the module.
+    UnknownGroups(&'a str),
     /// An opcode or custom-call target of which only the operands and results are known.
     Opaque(&'a str),
     /// A custom-call target whose kernels state their own cost.
@@ -23,10 +36,15 @@ pub enum Doubt<'a> {
 }
 
 impl<'a> Doubt<'a> {
+    pub const OFFLOADED_MEMORY: Self = Self::HostTransfer("offloaded memory");
+    pub const OFFLOADED_COMPUTATION: Self = Self::HostTransfer("offloaded computation");
+
     /// The name that its message offers for `--kernel-cost`.
     pub fn kernel(self) -> Option<&'a str> {
         match self {
-            Self::Opaque(name) | Self::SelfEstimated(name) | Self::RoughCost(name) => Some(name),
+            Self::Opaque(name) | Self::SelfEstimated(name) | Self::RoughCost(name) | Self::UnknownMask(name) => {
+                Some(name)
+            }
             _ => None,
         }
     }
@@ -52,7 +70,14 @@ impl<'a> Doubt<'a> {
                 "",
                 format!("The module does not say how many devices run it; taking {count}. Give --devices N."),
             ),
-            Self::UnknownTripCount(name) => (
+            Self::UnknownTripCount { name, limit: Some(limit) } => (
+                Caveat::UNKNOWN_TRIP_COUNT,
+                name,
+                format!(
+                    "Loop `{name}` may end early, but runs to its limit of {limit} trips. Give --trip-count {name}=N."
+                ),
+            ),
+            Self::UnknownTripCount { name, limit: None } => (
                 Caveat::UNKNOWN_TRIP_COUNT,
                 name,
                 format!("Loop `{name}` has no known trip count and runs once. Give --trip-count {name}=N."),
@@ -61,6 +86,26 @@ impl<'a> Doubt<'a> {
                 "unknown-branch",
                 name,
                 format!("The branches of `{name}` are taken as equally likely. Give --branch {name}=P,Q."),
+            ),
+            Self::NoEntry(name) => (
+                "no-entry",
+                name,
+                format!(
+                    "No computation is marked ENTRY, so the last one, `{name}`, is the program. If XLA wrote this \
+                     file, it is cut short."
+                ),
+            ),
+            Self::UnknownMask(name) => (
+                UNKNOWN_MASK,
+                name,
+                format!(
+                    "The mask of `{name}` does not show, and is taken as causal. Give --kernel-cost '{name}=TIME'."
+                ),
+            ),
+            Self::UnknownGroups(name) => (
+                "unknown-groups",
+                name,
+                format!("The module does not say which devices `{name}` exchanges data with, so all are taken."),
             ),
             Self::Opaque(name) => (
                 Caveat::UNKNOWN_OP,

@@ -24,7 +24,10 @@ enum Mode {
 
 impl Mode {
     fn of(module: &Module, id: InstructionId) -> Result<Self> {
-        let may_be_global = matches!(module.opcode(id), Opcode::AllReduce | Opcode::AllGather | Opcode::ReduceScatter);
+        let may_be_global = matches!(
+            module.opcode(id),
+            Opcode::AllReduce | Opcode::AllGather | Opcode::ReduceScatter | Opcode::CollectiveReduce
+        );
         let has_channel = module.attribute(id, Key::ChannelId).is_some();
         match (has_channel, module.text_of(id, Key::UseGlobalDeviceIds) == "true") {
             (false, true) => Err(module.error(id, "use_global_device_ids needs a channel_id")),

@@ -66,7 +66,7 @@ fn busiest(paths: &[&PathBuf], noun: &str) -> Result<Option<Pick>> {
     let mut modules = Vec::new();
     for &path in paths {
         let text = read_text(path, MAX_WORKLOAD_BYTES)?;
-        if super::syntax::first_word(&text) == "HloModule" {
+        if super::syntax::recognises(&text) {
             let graph = super::read(&path.display().to_string(), &text, &Options::default())?;
             let totals = Totals::of(&graph, ProgramId(0));
             let signs = u8::from(totals.matmul_flops > 0.0) + u8::from(!totals.communication.is_empty());

@@ -17,6 +17,8 @@ pub enum Scalar<'a> {
     Constant(i128),
     /// A member of the loop's state at the start of an iteration.
     State(Path),
+    /// One side of an `and` that rests on data. The other side may still limit a loop.
+    Unknown,
     /// An opcode, or the direction of a comparison, with the type of its result.
     Apply(&'a str, Element, Vec<Scalar<'a>>),
 }
@@ -36,6 +38,7 @@ impl Scalar<'_> {
     pub fn evaluate(&self, state: &[(Path, i128)]) -> Option<i128> {
         let (operation, element, operands) = match self {
             Self::Constant(value) => return Some(*value),
+            Self::Unknown => return None,
             Self::State(path) => return state.iter().find(|member| member.0 == *path).map(|member| member.1),
             Self::Apply(operation, element, operands) => (*operation, *element, operands),
         };
@@ -159,7 +162,9 @@ impl<'a> Search<'a> {
             Opcode::CustomCall if is_annotation(module, id) => self.follow(*operands.first()?, path, scope),
             Opcode::Elementwise => {
                 let operation = module.attribute(id, Key::Direction).unwrap_or_else(|| module.spelling(id));
-                let operands = operands.iter().map(|&operand| self.follow(operand, Path::new(), scope));
+                let fallback = || (operation == "and").then_some(Scalar::Unknown);
+                let operands =
+                    operands.iter().map(|&operand| self.follow(operand, Path::new(), scope).or_else(fallback));
                 Some(Scalar::Apply(operation, shape.element, operands.collect::<Option<_>>()?))
             }
             _ => None,

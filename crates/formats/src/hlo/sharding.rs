@@ -31,6 +31,14 @@ fn is_split(module: &Module, id: InstructionId) -> bool {
         || module.frontend_attribute(id, "xla.sdy.sharding").is_some_and(names_axis)
 }
 
+/// Whether every axis of Shardy's meshes has size 1. A program for one device still names them in its shardings.
+fn has_meshes_of_one_device(module: &Module) -> bool {
+    let meshes = module.header("frontend_attributes").and_then(|all| values::field(all, "xla.sdy.meshes"));
+    let size_is_one = |after_name: &str| values::numbers_in(after_name).next() == Some(1);
+    module.header("num_partitions").is_none_or(|count| count == "1")
+        && meshes.is_some_and(|meshes| meshes.split("\"=").skip(1).all(size_is_one))
+}
+
 /// Refuses an unoptimised module that leaves work on split arrays to the partitioner.
 ///
 /// Returns whether it has global shapes all the same, as it does round a `shard_map`.
@@ -40,7 +48,9 @@ pub fn check_partitioned(module: &Module) -> Result<bool> {
     let leaves_manual = |id| has_target(id, ["SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape"]);
     let has_manual_parts = module.ids().any(enters_manual);
     let communicates = module.ids().any(|id| module.opcode(id).is_collective());
-    if module.computations[module.entry].name.ends_with("_spmd") || (communicates && !has_manual_parts) {
+    let is_partitioned =
+        module.computations[module.entry].name.ends_with("_spmd") || (communicates && !has_manual_parts);
+    if is_partitioned || has_meshes_of_one_device(module) {
         return Ok(false);
     }
     // Whether each value is a global array that is split, and whether a kernel made it.

@@ -1,7 +1,7 @@
 //! How often a loop runs.
 
 use super::scalars::{Path, Scalar, Search, range_of};
-use super::syntax::{InstructionId, Key, Module, values};
+use super::syntax::{Element, InstructionId, Key, Module, values};
 
 /// The most members of its state that a loop's condition may rest on.
 const MAX_COUNTERS: usize = 8;
@@ -35,7 +35,29 @@ impl TripCounter {
 
     /// The count of a loop whose condition rests on nothing but constants and counters.
     pub fn derive<'a>(&mut self, module: &'a Module<'a>, the_loop: InstructionId) -> Option<u64> {
-        let mut counters = Counters::of(module, the_loop)?;
+        let mut search = Search::new(module);
+        let condition = search.in_loop(module.callee(the_loop, Key::Condition).ok()?, &Path::new())?;
+        self.count(Counters::of(module, the_loop, search, condition)?)
+    }
+
+    /// The most trips of a loop that needs both a counter and its data to go on, as in generating tokens.
+    pub fn limit<'a>(&mut self, module: &'a Module<'a>, the_loop: InstructionId) -> Option<u64> {
+        let condition = Search::new(module).in_loop(module.callee(the_loop, Key::Condition).ok()?, &Path::new())?;
+        let mut pending = vec![condition];
+        let mut limits = Vec::new();
+        while let Some(condition) = pending.pop() {
+            match condition {
+                Scalar::Apply("and", Element::Predicate, sides) => pending.extend(sides),
+                _ => limits.extend(
+                    Counters::of(module, the_loop, Search::new(module), condition)
+                        .and_then(|counters| self.count(counters)),
+                ),
+            }
+        }
+        limits.into_iter().min()
+    }
+
+    fn count(&mut self, mut counters: Counters) -> Option<u64> {
         if let Some(trips) = counters.closed_form() {
             return Some(trips);
         }
@@ -55,10 +77,13 @@ impl TripCounter {
 }
 
 impl<'a> Counters<'a> {
-    fn of(module: &'a Module<'a>, the_loop: InstructionId) -> Option<Self> {
-        let mut search = Search::new(module);
+    fn of(
+        module: &'a Module<'a>,
+        the_loop: InstructionId,
+        mut search: Search<'a>,
+        condition: Scalar<'a>,
+    ) -> Option<Self> {
         let body = module.callee(the_loop, Key::Body).ok()?;
-        let condition = search.in_loop(module.callee(the_loop, Key::Condition).ok()?, &Path::new())?;
         let (mut state, mut updates, mut pending) = (Vec::<(Path, i128)>::new(), Vec::new(), members_in(&condition));
         while let Some(path) = pending.pop() {
             if state.iter().any(|member| member.0 == path) {

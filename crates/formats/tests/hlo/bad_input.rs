@@ -67,8 +67,13 @@ fn each_fault_is_named_and_placed() {
 
 #[test]
 fn a_file_that_is_cut_anywhere_is_refused() {
-    (0..GOOD.len()).for_each(|length| assert_refused(&GOOD[..length], &["test.hlo:"]));
-    assert_refused(&GOOD[..GOOD.find("ENTRY").unwrap()], &["ENTRY", "cut short"]);
+    let text = GOOD.replace("=4", "=4, entry_computation_layout={(f32[8,16], f32[16,4])->f32[8,4]}");
+    for length in 0..text.len() {
+        assert_refused(&text[..length], &["test.hlo:"]);
+    }
+    assert_refused(&text[..text.find("ENTRY").unwrap()], &["ENTRY", "cut short"]);
+    // Without the layout, nothing tells such a file from a whole module.
+    assert!(codes(&read(&GOOD[..GOOD.find("ENTRY").unwrap()])).contains(&"no-entry"));
 }
 
 /// Each level enters the one below twice.

@@ -250,3 +250,17 @@ fn an_all_reduce_fused_with_a_slice_is_a_reduce_scatter() {
     assert_eq!(names(&graph), ["r"]);
     assert_eq!(Vec::from_iter(totals(&graph).communication), [(("reduce-scatter", 128, 4), 1.0)]);
 }
+
+#[test]
+fn a_collective_reduce_crosses_the_network_without_its_root() {
+    let graph = read(&module(
+        ", num_partitions=4",
+        "",
+        "x = f32[100] parameter(0)
+         root = s32[1] constant({1})
+         r = f32[100] collective-reduce(x, root), channel_id=1, replica_groups={{0,1},{2,3}},
+           use_global_device_ids=true, has_dynamic_root=true, to_apply=add",
+    ));
+    assert_eq!(Vec::from_iter(totals(&graph).communication), [(("reduce", 400, 2), 1.0)]);
+    assert!(codes(&graph).is_empty());
+}

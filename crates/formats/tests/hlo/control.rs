@@ -107,6 +107,26 @@ fn a_loop_that_data_ends_or_nothing_ends_is_reported() {
 }
 
 #[test]
+fn a_loop_that_may_end_early_runs_to_a_likely_limit() {
+    let limited = |limit| {
+        let test = "x = f32[10] get-tuple-element(state), index=0
+            zero = f32[] constant(0)
+            error = f32[] reduce(x, zero), dimensions={0}, to_apply=add
+            is_open = pred[] compare(error, zero), direction=GT
+            has_time = pred[] fusion(i, n), kind=kInput, calls=compare
+            ROOT go = pred[] and(is_open, has_time)";
+        simple(limit).replace("ROOT go = pred[] fusion(i, n), kind=kInput, calls=compare", test)
+    };
+    for (text, taken) in
+        [(limited(40), 40.0), (limited(1_000_000), 1.0), (limited(40).replace("and(is_open", "or(is_open"), 1.0)]
+    {
+        let graph = read(&text);
+        assert_eq!((trips(&graph), codes(&graph)), (vec![None], vec!["unknown-trip-count"]));
+        assert_eq!(totals(&graph).transcendentals, 10.0 * taken);
+    }
+}
+
+#[test]
 fn a_bound_is_followed_through_an_outer_loop() {
     let text = simple(7)
         .replace("ENTRY main", "outer_step")

@@ -7,18 +7,18 @@ use windtunnel_graph::{Matmul, NumberType};
 use super::*;
 
 /// An entry whose parameters `p0`, `p1`, ... have `shapes`, and whose last instruction is `r`.
-fn kernel(callees: &str, shapes: &[&str], instruction: &str) -> String {
+pub fn kernel(callees: &str, shapes: &[&str], instruction: &str) -> String {
     let parameters: String =
         shapes.iter().enumerate().map(|(n, shape)| format!("p{n} = {shape} parameter({n})\n")).collect();
     module("", callees, &format!("{parameters}r = {instruction}"))
 }
 
 #[track_caller]
-fn cost(callees: &str, shapes: &[&str], instruction: &str) -> Work {
+pub fn cost(callees: &str, shapes: &[&str], instruction: &str) -> Work {
     work(&read(&kernel(callees, shapes, instruction)), "r").clone()
 }
 
-fn shape_of(matmul: &Matmul) -> [u64; 4] {
+pub fn shape_of(matmul: &Matmul) -> [u64; 4] {
     [matmul.batch, matmul.m, matmul.n, matmul.k]
 }
 
@@ -75,6 +75,64 @@ fn precision_picks_the_rate() {
         let shape = format!("{element}[8,8]");
         let work = cost("", &[&shape], &format!("f32[8,8] dot(p0, p0), {PLAIN}{attributes}"));
         assert_eq!(work.matmuls[0].number, expected, "{element}{attributes}");
+    }
+}
+
+#[test]
+fn a_dot_algorithm_runs_as_its_number_of_products() {
+    for (algorithm, number, products) in [
+        ("any_f8_any_f8_f32", NumberType::F8, 1),
+        ("any_f8_any_f8_f32_fast_accum", NumberType::F8, 1),
+        ("f16_f16_f16", NumberType::F16, 1),
+        ("f16_f16_f32", NumberType::F16, 1),
+        ("bf16_bf16_bf16", NumberType::Bf16, 1),
+        ("bf16_bf16_f32_x3", NumberType::Bf16, 3),
+        ("bf16_bf16_f32_x6", NumberType::Bf16, 6),
+        ("bf16_bf16_f32_x9", NumberType::Bf16, 9),
+        ("tf32_tf32_f32", NumberType::Tf32, 1),
+        ("tf32_tf32_f32_x3", NumberType::Tf32, 3),
+        ("f64_f64_f64", NumberType::F64, 1),
+    ] {
+        let dot = format!("f32[8,8] dot(p0, p0), {PLAIN}, algorithm=dot_{algorithm}");
+        let cublas = format!(
+            r#"f32[8,8] custom-call(p0, p0), custom_call_target="__cublas$gemm", backend_config={{
+               "selected_algorithm":"7","precision_config":{{"algorithm":"ALG_DOT_{}"}},
+               "dot_dimension_numbers":{{"lhs_contracting_dimensions":["1"],"rhs_contracting_dimensions":["0"]}}}}"#,
+            algorithm.to_uppercase()
+        );
+        for instruction in [dot, cublas] {
+            let matmul = cost("", &["f32[8,8]"], &instruction).matmuls[0];
+            assert_eq!((matmul.number, matmul.flops), (number, products * 2 * 8 * 8 * 8), "{instruction}");
+        }
+    }
+}
+
+#[test]
+fn a_scan_runs_its_body_for_each_slice() {
+    let step = |shape: &str| {
+        format!(
+            "step {{
+               x = {shape} parameter(0)
+               carry = {shape} parameter(1)
+               sum = {shape} add(x, carry)
+               ROOT both = ({shape}, {shape}) tuple(sum, sum)
+             }}"
+        )
+    };
+    let scan = "(f32[10,7], f32[10]) scan(p0, p1), dimensions={1}, num_carries=1, to_apply=step";
+    for slice in ["f32[10]", "f32[]"] {
+        let graph = read(&kernel(&step(slice), &["f32[10,7]", "f32[10]"], scan));
+        assert_eq!((work(&graph, "r").flops(), work(&graph, "r").bytes), (70.0, 2 * 4 * 80));
+        assert!(codes(&graph).is_empty());
+    }
+}
+
+#[test]
+fn atan_and_shuffle_are_known() {
+    for (instruction, transcendentals) in [("f32[8] atan(p0)", 8), ("f32[8] shuffle(p0), dimensions={0}", 0)] {
+        let graph = read(&kernel("", &["f32[8]"], instruction));
+        assert_eq!((work(&graph, "r").transcendentals, work(&graph, "r").bytes), (transcendentals, 64));
+        assert!(codes(&graph).is_empty());
     }
 }
 
@@ -250,6 +308,10 @@ fn what_is_only_bounded_or_off_the_device_is_reported() {
     for (shape, instruction, code) in [
         ("f32[<=8]", "f32[<=8] negate(p0)", "upper-bound"),
         ("f32[8]", "f32[8]{0:S(5)} copy(p0)", "host-transfer"),
+        ("f32[8]", r#"f32[8] custom-call(p0), custom_call_target="MoveToHost""#, "host-transfer"),
+        ("f32[8]", r#"f32[8] custom-call(p0), custom_call_target="MoveToDevice""#, "host-transfer"),
+        ("f32[8]", r#"f32[8] custom-call(p0), custom_call_target="xla_ffi_python_gpu_callback""#, "host-transfer"),
+        ("f32[8]", r#"f32[8] negate(p0), frontend_attributes={_xla_compute_type="host"}"#, "host-transfer"),
         ("token[]", "(f32[8], token[]) infeed(p0)", "host-transfer"),
         ("f32[8,8]", "f32[8,8] cholesky(p0)", "rough-cost"),
     ] {
@@ -273,4 +335,22 @@ fn the_tpu_s_forms_of_a_ragged_dot_count_each_row_once() {
            backend_config={"custom_call_config":{"cost_estimate":{"flops":"65536"}}}"#,
     ));
     assert_eq!((totals(&graph).matmul_flops, codes(&graph).len()), (flops, 0));
+}
+
+#[test]
+fn only_a_placement_on_the_host_is_a_transfer() {
+    let placed = |place: &str| {
+        let instruction = format!(
+            r#"f32[8] custom-call(p0), custom_call_target="annotate_device_placement",
+               frontend_attributes={{_xla_buffer_placement="{place}"}}"#
+        );
+        kernel("", &["f32[8]"], &instruction)
+    };
+    assert_eq!(codes(&read(&placed("pinned_host"))), ["host-transfer"]);
+    assert!(codes(&read(&placed("device"))).is_empty());
+    let from_host = ", entry_computation_layout={(f32[8]{0:S(5)})->f32[8]{0}}";
+    assert_eq!(
+        codes(&read(&placed("device").replace(", is_scheduled=true", from_host))),
+        ["unoptimized", "host-transfer"]
+    );
 }

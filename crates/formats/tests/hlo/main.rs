@@ -6,9 +6,11 @@ mod control;
 mod costs;
 mod dump_folder;
 mod example;
+mod libraries;
 mod memory;
 mod mutation;
 mod origin;
+mod shorthand;
 
 use windtunnel_formats::hlo::{self, Options};
 use windtunnel_graph::{Graph, Op, OpKind, ProgramId, Totals, Work};

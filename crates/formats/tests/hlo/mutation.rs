@@ -35,8 +35,11 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn an_edit_gives_a_graph_or_a_placed_message(edits in prop::collection::vec(any::<(Index, Index, u8)>(), 1..3)) {
-        let mut tokens = tokens(SAMPLER);
+    fn an_edit_gives_a_graph_or_a_placed_message(
+        text in prop::sample::select(vec![SAMPLER, SAMPLER, shorthand::SHORT, libraries::SAMPLER]),
+        edits in prop::collection::vec(any::<(Index, Index, u8)>(), 1..3),
+    ) {
+        let mut tokens = tokens(text);
         let words: Vec<usize> = (0..tokens.len()).filter(|&at| tokens[at].starts_with(char::is_alphanumeric)).collect();
         for (target, source, style) in edits {
             // Words that are followed alike, such as two opcodes, are the swaps most likely to parse.

@@ -121,3 +121,19 @@ ENTRY %main (x: f32[8]) -> f32[8] {
     assert_eq!(place("new"), (23, "jit(f)/sin", "café.py", 20));
     assert_eq!(place("old"), (24, "a, \"b\" }", "old.py", 3));
 }
+
+#[test]
+fn axes_of_size_one_split_nothing() {
+    let with_axis = |size: u32| {
+        format!(
+            r##"HloModule step, num_partitions={size},
+                frontend_attributes={{xla.sdy.meshes={{mesh = #sdy.mesh<["stage"=1, "data"={size}]>}}}}
+            ENTRY main {{
+              x = f32[8] parameter(0), frontend_attributes={{xla.sdy.sharding="#sdy.sharding<@mesh, [{{\"data\"}}]>"}}
+              y = f32[8] negate(x)
+            }}"##
+        )
+    };
+    assert_eq!(totals(&read(&with_axis(1))).flops, 8.0);
+    assert_refused(&with_axis(2), &["yet to partition"]);
+}

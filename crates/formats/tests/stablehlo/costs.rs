@@ -140,3 +140,30 @@ fn reshapes_move_nothing_and_donated_arguments_hold_results() {
         assert_eq!((totals(&graph).bytes_accessed, peak_memory(&graph, ProgramId(0))), (512.0, arrays * 256));
     }
 }
+
+#[test]
+fn a_scan_an_arc_tangent_and_a_dot_algorithm_match_their_twins() {
+    let scan = "%0:2 = chlo.scan(%x) inits (%y) dimension=1 attributes {is_associative = true} {
+        ^bb0(%p: <f32>, %q: <f32>):
+          %r = stablehlo.add %p, %q : <f32>
+          stablehlo.return %r, %r : <f32>, <f32>
+        } : (<8x16xf32>, <f32>) -> (<8x16xf32>, <f32>)";
+    assert_like([MATRIX, SCALAR, SCALAR], scan, "(f32[8,16], f32[]) scan(x, y), dimensions={1}, to_apply=add");
+    assert_like([MATRIX, SCALAR, SCALAR], "%0 = chlo.atan %x : <8x16xf32> -> <8x16xf32>", "f32[8,16] atan(x)");
+    assert_like(
+        [MATRIX, SCALAR, SCALAR],
+        "%0 = stablehlo.dot_general %x, %x, contracting_dims = [1] x [1], algorithm = < lhs_precision_type = bf16,
+         rhs_precision_type = bf16, accumulation_type = f32, num_primitive_operations = 6> : <8x8xf32>",
+        "f32[8,8] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}, algorithm=dot_bf16_bf16_f32_x6",
+    );
+}
+
+#[test]
+fn offloading_is_reported() {
+    let placed = r#"%0 = stablehlo.custom_call @annotate_device_placement(%x)
+        {mhlo.frontend_attributes = {_xla_buffer_placement = "pinned_host"}} : (<8xf32>) -> <8xf32>"#;
+    let graph = read(&main_with("%x: <8xf32>", placed));
+    assert_eq!(warnings(&graph), [("host-transfer", "offloaded memory", 3)]);
+    let graph = read(&main_with(r#"%x: <8xf32> {mhlo.memory_kind = "pinned_host"}"#, ""));
+    assert_eq!(warnings(&graph), [("host-transfer", "offloaded memory", 0)]);
+}

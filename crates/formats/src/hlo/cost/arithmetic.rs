@@ -4,9 +4,11 @@ use windtunnel_base::Result;
 use windtunnel_graph::{Matmul, NumberType, Pattern, Work};
 
 use super::convolution::{Direction, Window};
-use super::{Costs, custom_calls, products};
+use super::precision::repeated_by_algorithm;
+use super::targets::PerElement;
+use super::{Costs, bound, products};
 use crate::hlo::caveats::Doubt;
-use crate::hlo::syntax::{Element, InstructionId, Key, Opcode, Shape};
+use crate::hlo::syntax::{Element, InstructionId, Key, Module, Opcode, Shape};
 
 /// The most products of unlike shapes, and the most collectives, in one fusion.
 pub const MAX_PARTS: usize = 256;
@@ -19,6 +21,8 @@ pub struct Arithmetic<'a> {
     transcendentals: u64,
     rows: u64,
     pattern: Pattern,
+    /// The product that opaque kernels may do at most. None of its FLOPs are counted.
+    uncounted: Option<Matmul>,
     pub doubt: Option<Doubt<'a>>,
 }
 
@@ -45,9 +49,30 @@ impl<'a> Arithmetic<'a> {
         }
     }
 
-    pub fn add_attention(&mut self, pattern: Pattern, products: impl Iterator<Item = Matmul>) {
+    pub fn add_attention(&mut self, pattern: Pattern, products: &[Matmul]) {
         self.pattern = pattern;
-        self.matmuls.extend(products.filter(|product| product.flops > 0));
+        self.matmuls.extend(products.iter().filter(|product| product.flops > 0));
+    }
+
+    /// Work on each element of the largest operand of `id`.
+    pub fn add_per_element(&mut self, module: &Module, id: InstructionId, each: PerElement) {
+        let largest = module.operand_shapes(id).min_by_key(|shape| std::cmp::Reverse(shape.elements));
+        let array = module.first_array(largest.unwrap_or(module.result(id)));
+        self.add_flops(array.element, array.elements.saturating_mul(each.flops));
+        self.add_transcendentals(array.elements.saturating_mul(each.transcendentals));
+    }
+
+    /// Notes the most FLOPs that the opaque kernel `id` may do.
+    ///
+    /// They reach the graph as a product whose `flops` are 0, which a result's warning and range then take in full.
+    /// It has one row and one column, so that no compute model finds a result to write.
+    pub fn add_uncounted(&mut self, module: &Module, id: InstructionId, flops: u64) {
+        self.deepen_uncounted(products::likely_number(module, id), flops / 2);
+    }
+
+    fn deepen_uncounted(&mut self, number: NumberType, depth: u64) {
+        let product = self.uncounted.get_or_insert(Matmul { number, batch: 1, m: 1, n: 1, k: 1, flops: 0 });
+        product.k = product.k.saturating_add(depth).min(u64::MAX / 4);
     }
 
     /// The last axis of `indices` holds the coordinates of one row, if `table` has that many.
@@ -69,11 +94,22 @@ impl<'a> Arithmetic<'a> {
         }
         self.add_transcendentals(body.transcendentals.saturating_mul(runs));
         self.rows = self.rows.saturating_add(body.rows.saturating_mul(runs));
-        for &matmul in &body.matmuls {
-            let [batch, flops] = [matmul.batch, matmul.flops].map(|count| count.saturating_mul(runs));
-            self.add_matmul(Matmul { batch, flops, ..matmul });
+        // The products of attention keep their order, which says what each is.
+        let keeps_pattern = body.pattern != Pattern::Plain && self.matmuls.is_empty() && runs == 1;
+        if keeps_pattern {
+            self.add_attention(body.pattern, &body.matmuls);
+        } else {
+            for &matmul in &body.matmuls {
+                let [batch, flops] = [matmul.batch, matmul.flops].map(|count| count.saturating_mul(runs));
+                self.add_matmul(Matmul { batch, flops, ..matmul });
+            }
         }
-        body.doubt.into_iter().for_each(|doubt| self.add_doubt(doubt));
+        if let Some(product) = body.uncounted {
+            self.deepen_uncounted(product.number, product.k.saturating_mul(runs));
+        }
+        if let Some(doubt) = body.doubt {
+            self.add_doubt(doubt);
+        }
     }
 
     pub fn overflows(&self) -> bool {
@@ -84,7 +120,8 @@ impl<'a> Arithmetic<'a> {
 
     pub fn into_work(self) -> Work {
         let vector_flops = NumberType::ALL.into_iter().zip(self.vector_flops).filter(|entry| entry.1 > 0).collect();
-        let Self { matmuls, transcendentals, rows, pattern, .. } = self;
+        let Self { mut matmuls, transcendentals, rows, pattern, uncounted, .. } = self;
+        matmuls.extend(uncounted);
         Work { matmuls, vector_flops, transcendentals, rows, pattern, ..Work::default() }
     }
 }
@@ -95,7 +132,7 @@ pub fn sort_flops(keys: &Shape) -> u64 {
 }
 
 /// An array's elements times its last dimension: n³ for each square matrix of a batch.
-pub fn cubed(matrices: &Shape) -> u64 {
+fn cubed(matrices: &Shape) -> u64 {
     matrices.elements.saturating_mul(matrices.dimensions.last().copied().unwrap_or(1))
 }
 
@@ -126,6 +163,14 @@ impl<'a> Costs<'a> {
             Opcode::Reduce => {
                 self.add_body(id, Key::ToApply, operand(0).elements.saturating_sub(result.elements), sum)?;
             }
+            Opcode::Scan => {
+                // The body takes one slice of the input at each step, or one element if it is written for scalars.
+                let body = &module.computations[module.callee(id, Key::ToApply)?];
+                let slice = body.parameters.first().map_or(1, |&first| module.shape(first).elements.max(1));
+                let dimension = module.numbers(id, Key::Dimensions)?.first().map_or(0, |&first| first as usize);
+                let steps = result.dimensions.get(dimension).copied().unwrap_or(0);
+                self.add_body(id, Key::ToApply, steps.max(operand(0).elements / slice), sum)?;
+            }
             Opcode::ReduceWindow => {
                 let runs = Window::of(module, id)?.reductions_per_result(result).saturating_mul(result.elements);
                 self.add_body(id, Key::ToApply, runs, sum)?;
@@ -143,7 +188,7 @@ impl<'a> Costs<'a> {
             }
             Opcode::Sort => sum.add_flops(operand(0).element, sort_flops(operand(0))),
             Opcode::TopK => sum.add_flops(operand(0).element, operand(0).elements),
-            Opcode::BatchNorm => sum.add_flops(result.element, result.elements * custom_calls::NORM_FLOPS),
+            Opcode::BatchNorm => sum.add_per_element(module, id, PerElement::NORM),
             Opcode::Fft => {
                 let lengths = module.numbers(id, Key::FftLength)?;
                 let passes =
@@ -159,20 +204,24 @@ impl<'a> Costs<'a> {
                 sum.add_doubt(Doubt::RoughCost("triangular-solve"));
             }
             Opcode::Dot | Opcode::RaggedDot => {
-                sum.add_matmul(products::dot(module, id)?);
+                sum.add_matmul(repeated_by_algorithm(module, id, products::dot(module, id)?));
                 // Like XLA, this counts a complex multiply-add as two FLOPs, although it takes eight.
                 if matches!(result.element, Element::Complex(_)) {
                     sum.add_doubt(Doubt::RoughCost("dot"));
                 }
             }
-            Opcode::Convolution => sum.add_matmul(self.taps.convolution(module, id, Direction::Forward)?),
-            Opcode::CustomCall => custom_calls::add_arithmetic(module, id, &mut self.taps, sum)?,
+            Opcode::Convolution => {
+                let matmul = self.taps.convolution(module, id, Direction::Forward)?;
+                sum.add_matmul(repeated_by_algorithm(module, id, matmul));
+            }
+            Opcode::CustomCall => self.add_custom_call(id, sum)?,
             Opcode::Infeed | Opcode::Outfeed => sum.add_doubt(Doubt::HostTransfer(module.spelling(id))),
             Opcode::Send | Opcode::Receive if module.text_of(id, Key::IsHostTransfer) == "true" => {
                 sum.add_doubt(Doubt::HostTransfer(module.spelling(id)));
             }
             // The lowering takes these itself, except within a fusion or a reducer.
             Opcode::While | Opcode::Conditional | Opcode::Async | Opcode::Send | Opcode::Receive | Opcode::Unknown => {
+                sum.add_uncounted(module, id, bound::most_flops(module, id));
                 sum.add_doubt(Doubt::Opaque(module.spelling(id)));
             }
             _ => {}
@@ -183,7 +232,7 @@ impl<'a> Costs<'a> {
         Ok(())
     }
 
-    fn add_body(&mut self, id: InstructionId, key: Key, runs: u64, sum: &mut Arithmetic<'a>) -> Result<()> {
+    pub(super) fn add_body(&mut self, id: InstructionId, key: Key, runs: u64, sum: &mut Arithmetic<'a>) -> Result<()> {
         let body = self.summary(self.module.callee(id, key)?)?;
         if !body.collectives.is_empty() {
             return Err(self.module.error(id, "a computation that runs inside a kernel holds a collective"));

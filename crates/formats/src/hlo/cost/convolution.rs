@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 use windtunnel_base::Result;
 use windtunnel_graph::Matmul;
 
-use super::products::{number_of, two_operands};
+use super::precision::number_of;
+use super::products::two_operands;
 use crate::hlo::syntax::{InstructionId, Key, Module, Shape, values};
 
 /// The most window positions that are looked at in one module. Equal windows are looked at once.

@@ -1,98 +1,34 @@
-//! What is known of the libraries and markers that XLA reaches through `custom-call`.
+//! The arithmetic and traffic of the libraries and markers that XLA reaches through `custom-call`.
 
 use windtunnel_base::Result;
+use windtunnel_graph::Matmul;
 
-use super::arithmetic::{Arithmetic, cubed, sort_flops, triangular_solve_flops};
-use super::convolution::{Direction, Taps};
+use super::arithmetic::{Arithmetic, sort_flops};
+use super::targets::Target;
 use super::traffic::Traffic;
-use super::{Chain, products};
+use super::{Chain, Costs, attention, bound, pallas, precision, products, transformer_engine};
 use crate::hlo::caveats::Doubt;
-use crate::hlo::syntax::values::{json_count, json_flat, json_word};
-use crate::hlo::syntax::{Element, InstructionId, Key, Module, Opcode};
-
-/// For each element: the mean's sum, the variance's difference, square and sum, then a scale and a shift.
-pub const NORM_FLOPS: u64 = 6;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Target {
-    /// Passes its operands through.
-    Annotation,
-    /// Names a buffer without touching it.
-    Buffer,
-    Chain(Chain),
-    /// Moves its operands to its results, with no arithmetic to speak of.
-    Move,
-    Cublas,
-    OtherProduct,
-    Convolution(Direction),
-    Attention,
-    Norm,
-    Sort,
-    Selection,
-    Random,
-    /// So many thirds of n³ FLOPs, by the textbook counts for square matrices.
-    Factorization(u64),
-    TriangularSolve,
-    /// Pallas, Triton and everything else.
-    Opaque,
-}
-
-fn target_of(module: &Module, id: InstructionId) -> Target {
-    let name = module.text_of(id, Key::Target);
-    let has = |part| name.contains(part);
-    match name {
-        "Sharding"
-        | "SPMDFullToShardShape"
-        | "SPMDShardToFullShape"
-        | "LayoutConstraint"
-        | "annotate_device_placement"
-        | "AssumeGatherIndicesInBound"
-        | "GatherScatterIndicesBitpacked"
-        | "MoveToHost"
-        | "MoveToDevice"
-        | "Pin"
-        | "Unpin" => Target::Annotation,
-        _ if name.starts_with("xla.sdy.") => Target::Annotation,
-        "AllocateBuffer" | "CreateBuffer" | "ConcatBitcast" => Target::Buffer,
-        "AsyncCollectiveStart" => Target::Chain(Chain::Start),
-        "AsyncCollectiveDone" => Target::Chain(Chain::Done),
-        "X64Combine" | "X64SplitLow" | "X64SplitHigh" | "PadToStatic" | "SliceToDynamic" => Target::Move,
-        "__cublas$gemm" | "__cublas$lt$matmul" | "__cublas$lt$matmul$f8" | "__cublas$lt$matmul$mx" => Target::Cublas,
-        "__onednn$matmul" | "__cudnn$blockScaledDot" | "__op$block_scaled_dot" => Target::OtherProduct,
-        "__cudnn$convBackwardInput" => Target::Convolution(Direction::BackwardInput),
-        "__cudnn$convBackwardFilter" => Target::Convolution(Direction::BackwardFilter),
-        "__cudnn$convForward" | "__cudnn$convBiasActivationForward" | "__cudnn$convForwardGraph" => {
-            Target::Convolution(Direction::Forward)
-        }
-        _ if name.starts_with("__cudnn$convReorder") || name.ends_with("lu_pivots_to_permutation") => Target::Move,
-        _ if name.starts_with("__cudnn$fmha") => Target::Attention,
-        _ if name.starts_with("__cudnn$norm") || name.starts_with("__cudnn$batchNorm") => Target::Norm,
-        _ if name.starts_with("__cub$DeviceRadixSort") || name.starts_with("xla.gpu.ext.cub_sort") => Target::Sort,
-        "TopK" | "__gpu$TopK" | "ApproxTopK" | "PartialReduce" => Target::Selection,
-        _ if has("threefry2x32") => Target::Random,
-        "Cholesky" | "__cusolver$cholesky" | "CompactWyHelper" => Target::Factorization(1),
-        _ if name.starts_with("InvertDiagBlocks") => Target::Factorization(1),
-        "LuDecomposition" | "LuDecompositionBlock" => Target::Factorization(2),
-        "Qr" | "QrDecompositionBlock" | "ProductOfElementaryHouseholderReflectors" => Target::Factorization(4),
-        "Eigh" | "EighTpu" => Target::Factorization(27),
-        "__cublas$triangularSolve" => Target::TriangularSolve,
-        _ if !["lapack_", "blas_", "cusolver_", "cublas_", "hipsolver_"].into_iter().any(has) => Target::Opaque,
-        _ if has("potrf") => Target::Factorization(1),
-        _ if has("getrf") => Target::Factorization(2),
-        _ if has("geqrf") || has("orgqr") || has("ungqr") => Target::Factorization(4),
-        _ if has("syev") || has("heev") => Target::Factorization(27),
-        _ if has("gesdd") || has("gesvd") => Target::Factorization(63),
-        _ if has("trsm") => Target::TriangularSolve,
-        _ => Target::Opaque,
-    }
-}
+use crate::hlo::syntax::values::{json_count, json_flat};
+use crate::hlo::syntax::{Element, InstructionId, Key, Module, Opcode, Shape};
 
 pub fn is_annotation(module: &Module, id: InstructionId) -> bool {
-    module.opcode(id) == Opcode::CustomCall && target_of(module, id) == Target::Annotation
+    module.opcode(id) == Opcode::CustomCall && Target::of(module, id) == Target::Annotation
+}
+
+/// Whether an annotation stands for a copy to or from the host's memory, which the compiler has yet to write.
+pub fn is_offload(module: &Module, id: InstructionId) -> bool {
+    module.opcode(id) == Opcode::CustomCall
+        && match module.text_of(id, Key::Target) {
+            "MoveToHost" | "MoveToDevice" => true,
+            "annotate_device_placement" => {
+                module.frontend_attribute(id, "_xla_buffer_placement").is_some_and(|place| place.ends_with("host"))
+            }
+            _ => false,
+        }
 }
 
 pub fn chain(module: &Module, id: InstructionId) -> Option<Chain> {
-    match target_of(module, id) {
+    match Target::of(module, id) {
         Target::Chain(chain) => Some(chain),
         _ => None,
     }
@@ -101,10 +37,11 @@ pub fn chain(module: &Module, id: InstructionId) -> Option<Chain> {
 /// Whether an instruction takes no kernel and moves no data.
 pub fn is_free(module: &Module, id: InstructionId) -> Result<bool> {
     Ok(match module.opcode(id) {
-        Opcode::CustomCall => matches!(target_of(module, id), Target::Annotation | Target::Buffer),
+        Opcode::CustomCall => matches!(Target::of(module, id), Target::Annotation | Target::Buffer),
         // The layouts of a transpose may cancel it.
         Opcode::Transpose => {
-            let (permutation, operand) = (module.numbers(id, Key::Dimensions)?, module.shape(module.operands(id)[0]));
+            let permutation = module.numbers(id, Key::Dimensions)?;
+            let operand = module.shape(module.operands(id)[0]);
             let moved =
                 module.result(id).minor_to_major.iter().map(|&axis| permutation.get(usize::from(axis)).copied());
             moved.eq(operand.minor_to_major.iter().map(|&axis| Some(axis.into())))
@@ -115,86 +52,127 @@ pub fn is_free(module: &Module, id: InstructionId) -> Result<bool> {
 
 pub fn is_product(module: &Module, id: InstructionId) -> bool {
     match module.opcode(id) {
-        Opcode::CustomCall => {
-            use Target::*;
-            matches!(target_of(module, id), Cublas | OtherProduct | Convolution(_) | Attention)
-        }
+        Opcode::CustomCall => Target::of(module, id).is_product(),
         opcode => matches!(opcode, Opcode::Dot | Opcode::RaggedDot | Opcode::Convolution),
     }
 }
 
-/// The name that a Pallas or Triton kernel was given in the user's code.
-pub fn kernel_name<'a>(module: &Module<'a>, id: InstructionId) -> Option<&'a str> {
+/// One figure of the cost that a Pallas kernel states for itself.
+fn estimated(module: &Module, id: InstructionId, key: &str) -> Option<u64> {
     let config = module.text_of(id, Key::BackendConfig);
-    let stated = || json_word(config, "kernel_name").or_else(|| json_word(config, "name"));
-    let scope = || module.op_name(id).strip_suffix("/pallas_call")?.rsplit('/').next();
-    (module.opcode(id) == Opcode::CustomCall).then(|| stated().or_else(scope))?
+    json_count(json_flat(config, "cost_estimate").or_else(|| json_flat(config, "cost_estimate_json"))?, key)
 }
 
-fn cost_estimate<'a>(module: &Module<'a>, id: InstructionId) -> Option<&'a str> {
-    let config = module.text_of(id, Key::BackendConfig);
-    json_flat(config, "cost_estimate").or_else(|| json_flat(config, "cost_estimate_json"))
-}
-
-pub fn add_arithmetic<'a>(
-    module: &Module<'a>,
-    id: InstructionId,
-    taps: &mut Taps,
-    sum: &mut Arithmetic<'a>,
-) -> Result<()> {
-    module.required(id, Key::Target)?;
-    let (name, result) = (module.text_of(id, Key::Target), module.first_array(module.result(id)));
-    let first = module.operand_shapes(id).next().unwrap_or(result);
-    match target_of(module, id) {
-        Target::Annotation | Target::Buffer | Target::Chain(_) | Target::Move => {}
-        Target::Cublas => sum.add_matmul(products::cublas(module, id)?),
-        Target::OtherProduct => sum.add_matmul(products::from_result(module, id)?),
-        Target::Convolution(direction) => sum.add_matmul(taps.convolution(module, id, direction)?),
-        Target::Attention => products::add_attention(module, id, sum)?,
-        Target::Norm => sum.add_flops(first.element, first.elements * NORM_FLOPS),
-        Target::Sort => sum.add_flops(first.element, sort_flops(first)),
-        Target::Selection => sum.add_flops(first.element, first.elements),
-        Target::Random => sum.add_transcendentals(module.result(id).elements),
-        Target::Factorization(thirds) => {
-            let matrix = module.operand_shapes(id).find(|shape| shape.rank() > 1).unwrap_or(result);
-            sum.add_flops(matrix.element, (cubed(matrix) / 3).saturating_mul(thirds));
-            sum.add_doubt(Doubt::RoughCost(name));
-        }
-        Target::TriangularSolve => {
-            // Older BLAS calls pass their flags as scalars before the triangle.
-            let triangle = module.operand_shapes(id).find(|shape| shape.rank() > 1).unwrap_or(result);
-            sum.add_flops(result.element, triangular_solve_flops(triangle, result));
-            sum.add_doubt(Doubt::RoughCost(name));
-        }
-        Target::Opaque => {
-            let estimate = cost_estimate(module, id);
-            let count = |key| estimate.and_then(|estimate| json_count(estimate, key)).unwrap_or(0);
-            products::of_unknown_shape(module, id, count("flops"))
-                .into_iter()
-                .for_each(|matmul| sum.add_matmul(matmul));
-            sum.add_transcendentals(count("transcendentals"));
-            // The TPU compiler makes these kernels of a ragged-dot, and its own estimate is exact.
-            if !(name == "tpu_custom_call" && module.name(id).starts_with("ragged-dot")) {
-                sum.add_doubt(if estimate.is_some() { Doubt::SelfEstimated(name) } else { Doubt::Opaque(name) });
+impl<'a> Costs<'a> {
+    pub(super) fn add_custom_call(&mut self, id: InstructionId, sum: &mut Arithmetic<'a>) -> Result<()> {
+        let module = self.module;
+        module.required(id, Key::Target)?;
+        let name = module.text_of(id, Key::Target);
+        match Target::of(module, id) {
+            Target::Annotation if is_offload(module, id) => sum.add_doubt(Doubt::OFFLOADED_MEMORY),
+            Target::Annotation | Target::Buffer | Target::Chain(_) | Target::Move => {}
+            Target::Host => sum.add_doubt(Doubt::HostTransfer(name)),
+            Target::PerElement(each) => sum.add_per_element(module, id, each),
+            Target::Sort => {
+                let keys = module.operand_shapes(id).next().unwrap_or(module.first_array(module.result(id)));
+                sum.add_flops(keys.element, sort_flops(keys));
             }
+            Target::Random => sum.add_transcendentals(module.result(id).elements),
+            Target::CalledComputation if module.callee(id, Key::CalledComputations).is_ok() => {
+                self.add_body(id, Key::CalledComputations, 1, sum)?;
+            }
+            Target::Cublas => {
+                sum.add_matmul(precision::repeated_by_algorithm(module, id, products::cublas(module, id)?));
+            }
+            Target::OtherProduct => sum.add_matmul(products::from_result(module, id)?),
+            Target::GroupedProduct => {
+                let matmul = products::grouped(module, id, products::two_operands(module, id)?);
+                sum.add_matmul(precision::repeated_by_algorithm(module, id, matmul));
+            }
+            Target::Convolution(direction) => sum.add_matmul(self.taps.convolution(module, id, direction)?),
+            Target::OneDnnConvolution => add_if_known(module, id, products::onednn_convolution(module, id), sum),
+            Target::CudnnAttention => attention::add_cudnn(module, id, sum)?,
+            Target::Recurrent => {
+                add_if_known(module, id, products::recurrent(module, id), sum);
+                sum.add_doubt(Doubt::RoughCost(name));
+            }
+            Target::LinearAlgebra(routine) => {
+                let (element, flops) = routine.flops(module, id);
+                sum.add_flops(element, flops);
+                sum.add_doubt(Doubt::RoughCost(name));
+            }
+            Target::EngineAttention => {
+                if transformer_engine::add_attention(module, id, sum).is_none() {
+                    add_opaque(module, id, true, sum);
+                }
+            }
+            Target::EngineProduct => add_if_known(module, id, transformer_engine::product(module, id), sum),
+            Target::EngineGroupedProduct => {
+                add_if_known(module, id, transformer_engine::grouped_product(module, id), sum)
+            }
+            Target::Pallas => {
+                let call = pallas::Call::new(module, id);
+                if call.add_arithmetic(sum).is_none() {
+                    add_opaque(module, id, !call.never_multiplies(), sum);
+                }
+            }
+            Target::CalledComputation | Target::Opaque => add_opaque(module, id, true, sum),
         }
+        Ok(())
     }
-    Ok(())
+}
+
+/// Libraries change their operands between releases, and a call that does not fit is opaque.
+fn add_if_known<'a>(module: &Module<'a>, id: InstructionId, matmul: Option<Matmul>, sum: &mut Arithmetic<'a>) {
+    match matmul {
+        Some(matmul) => sum.add_matmul(matmul),
+        None => add_opaque(module, id, true, sum),
+    }
+}
+
+fn add_opaque<'a>(module: &Module<'a>, id: InstructionId, may_multiply: bool, sum: &mut Arithmetic<'a>) {
+    let name = module.text_of(id, Key::Target);
+    let flops = estimated(module, id, "flops");
+    match products::of_unknown_shape(module, id, flops.unwrap_or(0)) {
+        Some(matmul) => sum.add_matmul(matmul),
+        None => sum.add_uncounted(module, id, if may_multiply { bound::most_flops(module, id) } else { 0 }),
+    }
+    sum.add_transcendentals(estimated(module, id, "transcendentals").unwrap_or(0));
+    // The TPU compiler makes these kernels of a ragged-dot, and its own estimate is exact.
+    if !(name == "tpu_custom_call" && module.name(id).starts_with("ragged-dot")) {
+        let is_estimated = flops.or_else(|| estimated(module, id, "bytes_accessed")).is_some();
+        sum.add_doubt(if is_estimated { Doubt::SelfEstimated(name) } else { Doubt::Opaque(name) });
+    }
+}
+
+/// The results that are only a library's scratch memory: flat arrays of bytes at the end.
+fn workspaces(module: &Module, id: InstructionId) -> usize {
+    let name = module.text_of(id, Key::Target);
+    let most = match () {
+        () if name.starts_with("te_") => usize::MAX,
+        () if ["__cu", "__onednn", "xla.gpu.ext."].iter().any(|prefix| name.starts_with(prefix)) => 1,
+        () => 0,
+    };
+    let is_bytes =
+        |part: &&&Shape| part.rank() == 1 && matches!(part.element, Element::Signed(8) | Element::Unsigned(8));
+    let after_first: Vec<_> = module.parts(module.result(id)).skip(1).collect();
+    after_first.iter().rev().take(most).take_while(is_bytes).count()
 }
 
 pub fn traffic(module: &Module, id: InstructionId) -> Traffic {
-    let (mut traffic, result) = (Traffic::default(), module.result(id));
-    module.operand_shapes(id).for_each(|operand| traffic.add_whole(operand));
-    // NVIDIA's libraries return their workspace as a last array of bytes.
-    let is_library = ["__cu", "xla.gpu.ext."].iter().any(|prefix| module.text_of(id, Key::Target).starts_with(prefix));
-    for (index, part) in module.parts(result).enumerate() {
-        let is_bytes = part.rank() == 1 && matches!(part.element, Element::Signed(8) | Element::Unsigned(8));
-        if !(is_library && is_bytes && index > 0 && index + 1 == result.members.len()) {
-            traffic.add_whole(part);
-        }
+    let target = Target::of(module, id);
+    if target == Target::Pallas
+        && let Some(traffic) = pallas::Call::new(module, id).traffic()
+    {
+        return traffic;
     }
-    let estimate = (target_of(module, id) == Target::Opaque).then(|| cost_estimate(module, id)).flatten();
-    match estimate.and_then(|estimate| json_count(estimate, "bytes_accessed")) {
+    let results = || module.parts(module.result(id));
+    let mut traffic = Traffic::default();
+    for shape in module.operand_shapes(id).chain(results().take(results().count() - workspaces(module, id))) {
+        traffic.add_whole(shape);
+    }
+    let may_estimate = matches!(target, Target::Pallas | Target::Opaque);
+    match may_estimate.then(|| estimated(module, id, "bytes_accessed")).flatten() {
         Some(stated @ 1..) => {
             let off_chip_share = traffic.off_chip as f64 / traffic.counted.max(1) as f64;
             Traffic { counted: stated, off_chip: (stated as f64 * off_chip_share) as u64 }

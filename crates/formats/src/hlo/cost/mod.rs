@@ -4,11 +4,18 @@
 //! Sums saturate, and a kernel with a saturated figure is refused.
 
 mod arithmetic;
+mod attention;
+mod bound;
 mod convolution;
 mod custom_calls;
 mod fusion;
+mod linear_algebra;
+mod pallas;
+mod precision;
 mod products;
+mod targets;
 mod traffic;
+mod transformer_engine;
 
 use std::rc::Rc;
 
@@ -20,9 +27,11 @@ use super::caveats::Doubt;
 use super::syntax::{ComputationId, InstructionId, Key, Module, Opcode};
 use arithmetic::Arithmetic;
 use convolution::Taps;
-pub use custom_calls::{is_annotation, is_free, is_product, kernel_name};
+pub use custom_calls::{is_annotation, is_free, is_offload, is_product};
 pub use fusion::{Chain, Summary};
+pub use pallas::kernel_name;
 use traffic::Traffic;
+pub use transformer_engine::{HiddenCollective, hidden_collective};
 
 pub struct Kernel<'a> {
     pub work: Work,
@@ -55,7 +64,7 @@ impl<'a> Costs<'a> {
         let shapes = || module.operand_shapes(id).chain([module.result(id)]);
         let doubt = arithmetic
             .doubt
-            .or_else(|| shapes().any(|shape| shape.on_host).then_some(Doubt::HostTransfer("offloaded memory")))
+            .or_else(|| shapes().any(|shape| shape.on_host).then_some(Doubt::OFFLOADED_MEMORY))
             .or_else(|| shapes().any(|shape| shape.dynamic).then_some(Doubt::UpperBound("dynamic shapes")));
         let on_chip_bytes = traffic.counted.saturating_sub(traffic.off_chip);
         Ok(Kernel { work: Work { bytes: traffic.counted, on_chip_bytes, ..arithmetic.into_work() }, doubt })
@@ -87,6 +96,7 @@ impl Kernel<'_> {
     pub fn override_with(&mut self, module: &Module, id: InstructionId, cost: &KernelCost) {
         let work = &mut self.work;
         work.duration = cost.time;
+        work.matmuls.retain(|matmul| matmul.flops > 0);
         if let Some(flops) = cost.flops {
             work.matmuls = products::of_unknown_shape(module, id, flops).into_iter().collect();
             (work.vector_flops, work.transcendentals, work.pattern) = Default::default();

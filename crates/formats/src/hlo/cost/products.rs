@@ -1,12 +1,11 @@
-//! Matrix products: `dot`, cuBLAS and fused attention.
+//! Matrix products: `dot`, and the libraries' calls.
 
 use smallvec::SmallVec;
 use windtunnel_base::Result;
-use windtunnel_graph::{Matmul, NumberType, Pattern};
+use windtunnel_graph::{Matmul, NumberType};
 
-use super::arithmetic::Arithmetic;
-use crate::hlo::caveats::Doubt;
-use crate::hlo::syntax::values::{json_count, json_flat, json_from, json_numbers, json_word};
+use super::precision::number_of;
+use crate::hlo::syntax::values::{json_count, json_flat, json_numbers, json_word};
 use crate::hlo::syntax::{Element, InstructionId, Key, Module, Opcode, Shape};
 
 type Dimensions = SmallVec<[u64; 4]>;
@@ -15,29 +14,6 @@ pub fn two_operands<'m>(module: &'m Module, id: InstructionId) -> Result<[&'m Sh
     match *module.operands(id) {
         [left, right, ..] => Ok([module.shape(left), module.shape(right)]),
         _ => Err(module.error(id, "a product takes two operands")),
-    }
-}
-
-/// The type at whose rate the hardware multiplies `operands`, given the precision that `id` asks for.
-pub fn number_of(module: &Module, id: InstructionId, operands: [&Shape; 2]) -> NumberType {
-    let [left, right] = operands.map(|operand| operand.element.number());
-    let wider = if right.bits() > left.bits() { right } else { left };
-    if wider != NumberType::F32 {
-        return wider;
-    }
-    let config = if module.opcode(id) == Opcode::CustomCall { module.text_of(id, Key::BackendConfig) } else { "" };
-    let precision = module.attribute(id, Key::OperandPrecision).or_else(|| json_flat(config, "operand_precision"));
-    let algorithm = module.attribute(id, Key::Algorithm).or_else(|| json_word(config, "algorithm"));
-    let algorithm = algorithm.unwrap_or("").to_ascii_lowercase();
-    match algorithm.split_once("dot_").map(|split| split.1) {
-        Some("bf16_bf16_f32" | "bf16_bf16_bf16") => NumberType::Bf16,
-        Some("f16_f16_f32" | "f16_f16_f16") => NumberType::F16,
-        Some("tf32_tf32_f32" | "bf16_bf16_f32_x3") => NumberType::Tf32,
-        Some(_) => NumberType::F32,
-        None if precision.is_some_and(|given| given.contains("highest") || given.contains("HIGHEST")) => {
-            NumberType::F32
-        }
-        None => NumberType::Tf32,
     }
 }
 
@@ -104,14 +80,55 @@ pub fn from_result(module: &Module, id: InstructionId) -> Result<Matmul> {
     Ok(Matmul::dense(number_of(module, id, operands), 1, [m, n, operands[0].elements / m]))
 }
 
-/// FLOPs that a user or a kernel states, taken as one square product of the largest operand's type.
-pub fn of_unknown_shape(module: &Module, id: InstructionId, flops: u64) -> Option<Matmul> {
+/// A product in groups, such as the experts of a layer. Each element of the left operand lies in one group,
+/// and meets each column of the result once.
+pub fn grouped(module: &Module, id: InstructionId, operands: [&Shape; 2]) -> Matmul {
+    let [left, right] = operands;
+    let result = module.first_array(module.result(id));
+    let n = result.dimensions.last().map_or(1, |&n| n.max(1));
+    // Where the groups divide the depth, as for the gradient of weights, the result has a matrix for each.
+    let has_matrix_per_group = result.rank() > left.rank().max(right.rank()).max(2);
+    let batch = if has_matrix_per_group { result.dimensions[0].max(1) } else { 1 };
+    let m = (result.elements / n / batch).max(1);
+    let dense = Matmul::dense(number_of(module, id, operands), batch, [m, n, left.elements.div_ceil(batch * m)]);
+    Matmul { flops: left.elements.saturating_mul(2 * n), ..dense }
+}
+
+/// Its window is not read, so padding counts as work.
+pub fn onednn_convolution(module: &Module, id: InstructionId) -> Option<Matmul> {
+    let operands @ [_, filter] = two_operands(module, id).ok()?;
+    let result = module.first_array(module.result(id));
+    // Protobuf's JSON leaves out a zero.
+    let dimension = json_count(module.text_of(id, Key::BackendConfig), "output_feature_dim").unwrap_or(0);
+    let features = filter.dimensions.get(dimension as usize).copied().filter(|&features| features > 0)?;
+    let sizes = [result.elements / features, features, filter.elements / features];
+    Some(Matmul::dense(number_of(module, id, operands), 1, sizes))
+}
+
+/// cuDNN's LSTM. Each token meets all the weights, which come as one flat array, and does so twice going backward.
+pub fn recurrent(module: &Module, id: InstructionId) -> Option<Matmul> {
+    let is_flat = |shape: &&Shape| shape.rank() == 1 && matches!(shape.element, Element::Float(_));
+    let weights = module.operand_shapes(id).find(is_flat)?;
+    let sequences = module.operand_shapes(id).next()?;
+    let &[batch, length, width @ (1..)] = &sequences.dimensions[..] else { return None };
+    let passes = if module.text_of(id, Key::Target).contains("bwd") { 2 } else { 1 };
+    let number = number_of(module, id, [sequences, weights]);
+    Some(Matmul::dense(number, passes * length, [batch, weights.elements / width, width]))
+}
+
+/// The type in which a kernel of unknown code would multiply: that of its largest array of real numbers.
+pub fn likely_number(module: &Module, id: InstructionId) -> NumberType {
     let arrays = module.operand_shapes(id).chain([module.result(id)]).map(|shape| module.first_array(shape));
     let rank = |shape: &&Shape| (matches!(shape.element, Element::Float(_)), shape.elements, u64::MAX - shape.bytes);
-    let largest = arrays.max_by_key(rank).filter(|_| flops > 0)?;
+    let largest = arrays.max_by_key(rank).unwrap_or(module.result(id));
+    number_of(module, id, [largest; 2])
+}
+
+/// FLOPs that a user or a kernel states, taken as one square product.
+pub fn of_unknown_shape(module: &Module, id: InstructionId, flops: u64) -> Option<Matmul> {
     let side = (flops as f64 / 2.0).cbrt().round().max(1.0) as u64;
-    let square = Matmul::dense(number_of(module, id, [largest; 2]), 1, [side, side, flops.div_ceil(2 * side * side)]);
-    Some(Matmul { flops, ..square })
+    let square = Matmul::dense(likely_number(module, id), 1, [side, side, flops.div_ceil(2 * side * side)]);
+    (flops > 0).then_some(Matmul { flops, ..square })
 }
 
 /// The TPU compiler writes a product that is ragged along its depth as a dense one for every group,
@@ -125,55 +142,4 @@ pub fn groups_skipped_by_mask(module: &Module, fusion: InstructionId) -> Option<
         [groups @ (1..), _, _] if mode.ends_with("GROUP_STARTS") => Some(groups),
         _ => None,
     }
-}
-
-/// cuDNN's flash attention: two products forward, and five backward, which computes the scores again.
-pub fn add_attention<'a>(module: &Module<'a>, id: InstructionId, sum: &mut Arithmetic<'a>) -> Result<()> {
-    let (target, config) = (module.text_of(id, Key::Target), module.text_of(id, Key::BackendConfig));
-    let scores = json_numbers(json_from(config, "intermediate_tensor_shape").unwrap_or(""), "dimensions");
-    let (&[batch @ (1..), heads @ (1..), queries @ (1..), keys @ (1..)], &[query, key, value, ..]) =
-        (&scores[..], module.operands(id))
-    else {
-        return Err(module.error(id, "attention needs three operands and an `intermediate_tensor_shape` of rank 4"));
-    };
-    let [query, key, value] = [query, key, value].map(|operand| module.shape(operand));
-    let batch = batch.saturating_mul(heads);
-    let depth = query.elements / batch.saturating_mul(queries);
-    if depth == 0 || !query.elements.is_multiple_of(depth) {
-        return Err(module.error(id, "its query does not fit its `intermediate_tensor_shape`"));
-    }
-    let value_depth = (depth as f64 * value.elements as f64 / key.elements.max(1) as f64).round() as u64;
-    let mask = json_word(config, "mask_type").unwrap_or("");
-    let is_causal = mask.contains("CAUSAL") || json_word(config, "is_causal_mask") == Some("true");
-    let window = json_count(config, "sliding_window_length").filter(|&length| length > 0);
-    let pairs = match window.or(is_causal.then_some(keys)) {
-        // Query i sees the last `reach` keys up to key i.
-        Some(reach) => {
-            let (reach, rising) = (reach.min(keys), reach.min(keys).min(queries));
-            (rising.saturating_mul(rising + 1) / 2).saturating_add((queries - rising).saturating_mul(reach))
-        }
-        None => queries.saturating_mul(keys),
-    };
-    let forward = [([queries, keys, depth], depth), ([queries, value_depth, keys], value_depth)];
-    let backward = [
-        forward[0],
-        ([queries, keys, value_depth], value_depth),
-        ([keys, value_depth, queries], value_depth),
-        ([queries, depth, keys], depth),
-        ([keys, depth, queries], depth),
-    ];
-    let (pattern, products) = match target.contains("Backward") {
-        true => (Pattern::AttentionBackward, &backward[..]),
-        false => (Pattern::Attention, &forward[..]),
-    };
-    let product = |&(sizes, depth): &([u64; 3], u64)| {
-        let flops = [batch, pairs, depth].into_iter().fold(2, u64::saturating_mul);
-        Matmul { flops, ..Matmul::dense(number_of(module, id, [query, key]), batch, sizes) }
-    };
-    sum.add_attention(pattern, products.iter().map(product));
-    sum.add_transcendentals(batch.saturating_mul(pairs));
-    if mask.contains("PADDING") {
-        sum.add_doubt(Doubt::UpperBound(target));
-    }
-    Ok(())
 }

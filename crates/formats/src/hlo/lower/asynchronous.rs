@@ -6,7 +6,6 @@ use windtunnel_base::Result;
 use windtunnel_graph::{Dependency, OpId, OpKind, Stream};
 
 use super::{Draft, Lowering, Placement};
-use crate::hlo::caveats::Doubt;
 use crate::hlo::scalars::Path;
 use crate::hlo::syntax::{InstructionId, Key, Module, Opcode, Phase, values};
 
@@ -61,9 +60,7 @@ impl<'a> Lowering<'a> {
         ops.retain(|op| self.graph.ops[*op].stream != Stream::Main);
         self.handles.started.insert(id, ops);
         if thread == "host" {
-            let caveat = self.caveat(Doubt::HostTransfer("offloaded computation"), id);
-            let ops = self.graph.ops.values_mut().skip(first_in_graph);
-            ops.for_each(|op| op.caveat = op.caveat.or(Some(caveat)));
+            self.mark_as_offloaded(first_in_graph, id);
         }
         Ok(())
     }

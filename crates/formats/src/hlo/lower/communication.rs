@@ -1,11 +1,11 @@
 //! Collectives, alone or inside fusions, and sends and receives.
 
 use windtunnel_base::Result;
-use windtunnel_graph::{Affine, CollectiveKind, OpId, OpKind, Peer, Stream, Transfer};
+use windtunnel_graph::{Affine, Axis, CollectiveKind, Dependency, Groups, OpId, OpKind, Peer, Stream, Transfer};
 
 use super::{Draft, Lowering, Placement};
 use crate::hlo::caveats::Doubt;
-use crate::hlo::cost::Chain;
+use crate::hlo::cost::{Chain, HiddenCollective};
 use crate::hlo::devices::pairs_text;
 use crate::hlo::origin::Compiler;
 use crate::hlo::syntax::{InstructionId, Key, Module, Opcode};
@@ -26,7 +26,10 @@ impl<'a> Lowering<'a> {
         let opcode = module.opcode(id);
         // The other operands of these two say where the pieces go.
         let sends_pieces = opcode == Opcode::RaggedAllToAll || module.attribute(id, Key::SliceSizes).is_some();
-        let sent = || module.operand_shapes(id).take(if sends_pieces { 1 } else { usize::MAX });
+        // A root that is chosen at run time is the last operand.
+        let root_operands = usize::from(module.text_of(id, Key::HasDynamicRoot) == "true");
+        let buffers = if sends_pieces { 1 } else { module.operands(id).len() - root_operands };
+        let sent = || module.operand_shapes(id).take(buffers);
         let is_bound = sends_pieces || sent().any(|shape| shape.dynamic);
         let mut bytes = sent().map(|shape| shape.bytes).fold(0, u64::saturating_add);
         let kind = if opcode == Opcode::CollectivePermute {
@@ -39,6 +42,7 @@ impl<'a> Lowering<'a> {
                 Opcode::AllReduce | Opcode::ReduceScatter => CollectiveKind::ReduceScatter,
                 Opcode::AllGather => CollectiveKind::AllGather,
                 Opcode::CollectiveBroadcast => CollectiveKind::Broadcast,
+                Opcode::CollectiveReduce => CollectiveKind::Reduce,
                 _ => CollectiveKind::AllToAll,
             };
             check_shards(module, id, self.graph.groups[groups].size().into())?;
@@ -104,6 +108,37 @@ impl<'a> Lowering<'a> {
             || (summary.computes && summary.chain.is_none())
         {
             self.kernel(id, block, placement)?;
+        }
+        Ok(())
+    }
+
+    /// A library's kernel that communicates while it computes, and ends when both are done.
+    pub(super) fn kernel_with_collective(
+        &mut self,
+        id: InstructionId,
+        hidden: HiddenCollective,
+        block: &mut Draft,
+        placement: Placement,
+    ) -> Result<()> {
+        let HiddenCollective { kind, bytes, number, members } = hidden;
+        let devices = self.graph.devices;
+        let (work, _) = self.work(id)?;
+        // A time that the user gives covers the communication too.
+        if devices == 1 || self.graph.works[work].duration.is_some() {
+            return self.kernel(id, block, placement);
+        }
+        let members = members.and_then(|members| u32::try_from(members).ok());
+        let members = members.filter(|&members| members > 0 && devices.is_multiple_of(members));
+        let doubt = members.is_none().then(|| Doubt::UnknownGroups(self.module.text_of(id, Key::Target)));
+        let neighbours = Axis { size: members.unwrap_or(devices), stride: 1 };
+        let groups = self.graph.groups.intern(Groups::Strided(vec![neighbours]));
+        let kind = OpKind::Collective { kind, groups, bytes, number, loads: None };
+        let stream = if placement == Placement::Main { Stream::Async } else { placement.stream_or(Stream::Async) };
+        let collective = self.emit(id, kind, stream, doubt, block);
+        self.kernel(id, block, placement)?;
+        if placement == Placement::Main {
+            let wait = self.emit(id, OpKind::Wait, Stream::Main, None, block);
+            self.graph.ops[wait].after = [Dependency { op: collective, distance: 0 }].into();
         }
         Ok(())
     }

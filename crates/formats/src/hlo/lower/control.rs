@@ -10,6 +10,9 @@ use crate::hlo::scalars::{Path, Search};
 use crate::hlo::syntax::{ComputationId, Element, InstructionId, Key, Module, Opcode};
 use crate::hlo::trips;
 
+/// A limit above this is a guard against running for ever, and says nothing of a loop's usual length.
+const MAX_LIKELY_LIMIT: u64 = 1 << 14;
+
 impl<'a> Lowering<'a> {
     /// Writes out a computation that has one caller, and calls one that has several.
     pub(super) fn enter(
@@ -67,6 +70,11 @@ impl<'a> Lowering<'a> {
             *taken = true;
             Some(*count)
         });
+        // Nested loops hardly all reach their limits, so only the outermost is taken to.
+        let limit = (trips.is_none() && !self.is_in_limited_loop).then(|| self.trips.limit(module, id)).flatten();
+        let limit = limit.filter(|limit| (2..=MAX_LIKELY_LIMIT).contains(limit));
+        let was_in_limited_loop = self.is_in_limited_loop;
+        self.is_in_limited_loop |= limit.is_some();
         // The condition runs once more than the body, which matters only if it does real work.
         let is_counter_test =
             *self.counter_tests.entry(condition).or_insert_with(|| is_counter_test(module, condition));
@@ -80,8 +88,10 @@ impl<'a> Lowering<'a> {
             }
             lowering.enter(id, body, inner, placement)
         });
-        let kind = OpKind::Loop { body: body?, trips: trips.unwrap_or(1), guessed: trips.is_none() };
-        self.emit(id, kind, Stream::Main, trips.is_none().then(|| Doubt::UnknownTripCount(module.label(id))), block);
+        self.is_in_limited_loop = was_in_limited_loop;
+        let kind = OpKind::Loop { body: body?, trips: trips.or(limit).unwrap_or(1), guessed: trips.is_none() };
+        let doubt = trips.is_none().then(|| Doubt::UnknownTripCount { name: module.label(id), limit });
+        self.emit(id, kind, Stream::Main, doubt, block);
         if is_counter_test { Ok(()) } else { self.call(id, condition, block, placement) }
     }
 

@@ -7,7 +7,7 @@ mod names;
 mod sources;
 
 use rustc_hash::FxHashMap;
-use windtunnel_base::{IdVec, Result};
+use windtunnel_base::{Id, IdVec, Result};
 use windtunnel_graph::{
     Block, BlockId, CaveatId, Graph, Op, OpId, OpKind, Program, RankRange, Stream, StreamId, WorkId,
 };
@@ -30,6 +30,9 @@ pub fn lower<'a>(module: &'a Module<'a>, options: &'a Options) -> Result<Graph> 
     let entry = lowering.block(None, |lowering, block| lowering.inline(module.entry, block, Placement::Main))?;
     lowering.connect_waits()?;
     lowering.check_options()?;
+    if module.has_host_arguments && !lowering.caveats.contains_key(&Doubt::OFFLOADED_MEMORY) {
+        lowering.graph.caveats.push(Doubt::OFFLOADED_MEMORY.caveat(0));
+    }
     let Lowering { mut graph, resident_bytes, op_names, .. } = lowering;
     op_names.yield_to_entry(module, &mut graph);
     let ranks = vec![RankRange::all(graph.devices)];
@@ -64,6 +67,8 @@ struct Lowering<'a> {
     devices: Devices<'a>,
     costs: Costs<'a>,
     trips: TripCounter,
+    /// Whether a loop round the current instruction is taken to run to its limit.
+    is_in_limited_loop: bool,
     /// Whether each loop condition only tests a counter.
     counter_tests: FxHashMap<ComputationId, bool>,
     sources: Sources<'a>,
@@ -98,6 +103,7 @@ impl<'a> Lowering<'a> {
         let doubts = [
             (origin.compiler == Compiler::Cpu, Doubt::CpuCompile),
             (!origin.optimized, Doubt::Unoptimized),
+            (module.lacks_entry_mark, Doubt::NoEntry(module.computations[module.entry].name)),
             (devices.guessed, Doubt::UnknownDevices(devices.count())),
         ];
         graph.caveats = doubts.into_iter().filter(|doubt| doubt.0).map(|doubt| doubt.1.caveat(0)).collect();
@@ -111,6 +117,7 @@ impl<'a> Lowering<'a> {
             devices,
             costs: Costs::new(module),
             trips: TripCounter::new(),
+            is_in_limited_loop: false,
             counter_tests: FxHashMap::default(),
             sources: Sources::default(),
             handles: Handles::default(),
@@ -160,11 +167,15 @@ impl<'a> Lowering<'a> {
         }
         for (id, change) in computation.ids().zip(lifetimes.changes) {
             block.unclaimed_bytes = block.unclaimed_bytes.saturating_add(change.allocates);
+            let first_op = self.graph.ops.len();
             match module.phase(id) {
                 Phase::Whole => self.instruction(id, block, placement)?,
                 Phase::Start => self.start(id, block, placement)?,
                 Phase::Update => {}
                 Phase::Done => self.done(id, block, placement),
+            }
+            if module.frontend_attribute(id, "_xla_compute_type") == Some("host") {
+                self.mark_as_offloaded(first_op, id);
             }
             let unclaimed = change.frees.min(block.unclaimed_bytes);
             block.unclaimed_bytes -= unclaimed;
@@ -189,8 +200,22 @@ impl<'a> Lowering<'a> {
                 self.transfer(id, block)
             }
             opcode if opcode.is_collective() => self.collective(id, id, false, block, placement).map(drop),
+            _ if cost::is_offload(module, id) => self.kernel(id, block, placement),
             _ if cost::is_free(module, id)? || self.runs_on_scalar_unit(id) => Ok(()),
+            Opcode::CustomCall => match cost::hidden_collective(module, id) {
+                Some(hidden) => self.kernel_with_collective(id, hidden, block, placement),
+                None => self.kernel(id, block, placement),
+            },
             _ => self.kernel(id, block, placement),
+        }
+    }
+
+    /// Says of the operations from `first_op` on that the host runs them.
+    fn mark_as_offloaded(&mut self, first_op: usize, id: InstructionId) {
+        for op in (first_op..self.graph.ops.len()).map(OpId::new) {
+            if self.graph.ops[op].caveat.is_none() {
+                self.graph.ops[op].caveat = Some(self.caveat(Doubt::OFFLOADED_COMPUTATION, id));
+            }
         }
     }
 
@@ -237,7 +262,7 @@ impl<'a> Lowering<'a> {
             Opcode::Copy | Opcode::Slice | Opcode::DynamicSlice | Opcode::DynamicUpdateSlice => {
                 placement != Placement::Main
             }
-            _ => false,
+            _ => cost::is_offload(self.module, id),
         };
         let kind = if is_transfer && self.graph.works[work].flops() == 0.0 { OpKind::Copy } else { OpKind::Compute };
         self.emit(id, kind(work), placement.stream_or(Stream::Async), doubt, block);

@@ -13,7 +13,7 @@ mod write;
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::Graph;
 
-use super::{COMPILE_ADVICE, Options, lower};
+use super::{COMPILE_ADVICE, Options, Rewritten};
 use program::Program;
 
 /// Bytecode starts with `ML`, the byte 0xEF and `R`, and 0xEF alone is no UTF-8.
@@ -38,18 +38,12 @@ pub fn read(file: &str, text: &str, options: &Options) -> Result<Graph> {
     let mut program = Program::of(&tree)?;
     partition::localise(&tree, &mut program)?;
     let hlo = write::hlo(&tree, &program)?;
+    let has_host_arguments = program.has_host_arguments();
     drop(program);
-    let origin = |line: u32| hlo.origins.get((line as usize).checked_sub(1)?);
-    let relocated = |error: Diagnostic| match error.location().and_then(|place| origin(place.line?)) {
-        Some(op) => error.at_offset(file, text, op.at),
-        None => error,
-    };
-    let mut module = super::syntax::parse(file, &hlo.text).map_err(relocated)?;
-    module.is_translated = true;
-    let mut graph = lower::lower(&module, options).map_err(relocated)?;
-    let op_lines = graph.ops.values_mut().map(|op| &mut op.line);
-    for line in op_lines.chain(graph.caveats.values_mut().map(|caveat| &mut caveat.line)) {
-        *line = origin(*line).map_or(0, |op| op.line);
-    }
-    Ok(graph)
+    let origins: Vec<usize> = hlo.origins.iter().map(|op| op.at).collect();
+    let rewritten = Rewritten { file, original: text, text: &hlo.text, origins: &origins };
+    rewritten.lower(options, |module| {
+        module.is_translated = true;
+        module.has_host_arguments = has_host_arguments;
+    })
 }

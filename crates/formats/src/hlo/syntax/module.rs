@@ -49,6 +49,7 @@ keys! {
     BatchGroupCount = "batch_group_count",
     Body = "body",
     BranchComputations = "branch_computations",
+    CalledComputations = "called_computations",
     Calls = "calls",
     ChannelId = "channel_id",
     Condition = "condition",
@@ -60,6 +61,7 @@ keys! {
     FeatureGroupCount = "feature_group_count",
     FftLength = "fft_length",
     FrontendAttributes = "frontend_attributes",
+    HasDynamicRoot = "has_dynamic_root",
     Index = "index",
     IsHostTransfer = "is_host_transfer",
     Kind = "kind",
@@ -88,7 +90,7 @@ impl Key {
     pub fn names_computations(self) -> bool {
         use Key::*;
         matches!(self, Body | Calls | Condition | Scatter | Select | ToApply)
-            || matches!(self, BranchComputations | TrueComputation | FalseComputation)
+            || matches!(self, BranchComputations | CalledComputations | TrueComputation | FalseComputation)
     }
 }
 
@@ -164,6 +166,10 @@ pub struct Module<'a> {
     pub text: &'a str,
     pub name: &'a str,
     pub entry: ComputationId,
+    /// Whether it has a header but marks no computation as the entry, like a dump that is cut short.
+    pub lacks_entry_mark: bool,
+    /// Whether an argument or a result of the program lies in the host's memory.
+    pub has_host_arguments: bool,
     /// Whether the text was made from StableHLO, with the shapes that one device holds.
     pub is_translated: bool,
     pub computations: IdVec<ComputationId, Computation<'a>>,

@@ -30,6 +30,7 @@ pub enum Opcode {
     ReduceWindow,
     SelectAndScatter,
     Map,
+    Scan,
     Sort,
     TopK,
     BatchNorm,
@@ -52,6 +53,7 @@ pub enum Opcode {
     AllToAll,
     RaggedAllToAll,
     CollectiveBroadcast,
+    CollectiveReduce,
     CollectivePermute,
     Send,
     Receive,
@@ -107,13 +109,14 @@ impl Opcode {
             "exponential" | "log" | "logistic" | "power" | "sqrt" | "rsqrt" | "cbrt" | "erf" | "sine" | "cosine"
             | "tan" | "sinh" | "cosh" | "tanh" | "asin" | "acos" | "atan2" | "asinh" | "acosh" | "atanh"
             | "log-plus-one" => Self::Transcendental,
-            "exponential-minus-one" => Self::Transcendental,
+            "exponential-minus-one" | "atan" => Self::Transcendental,
             "rng" | "rng-bit-generator" => Self::Random,
             "copy" => Self::Copy,
             "reshape" | "dynamic-reshape" => Self::Reshape,
             "transpose" => Self::Transpose,
             "broadcast" => Self::Broadcast,
             "pad" | "concatenate" | "reverse" | "iota" | "rng-get-and-update-state" | "tuple-select" => Self::Rearrange,
+            "shuffle" => Self::Rearrange,
             "slice" => Self::Slice,
             "dynamic-slice" => Self::DynamicSlice,
             "dynamic-update-slice" => Self::DynamicUpdateSlice,
@@ -123,6 +126,7 @@ impl Opcode {
             "reduce-window" => Self::ReduceWindow,
             "select-and-scatter" => Self::SelectAndScatter,
             "map" => Self::Map,
+            "scan" => Self::Scan,
             "sort" => Self::Sort,
             "topk" => Self::TopK,
             "batch-norm-training" | "batch-norm-inference" | "batch-norm-grad" => Self::BatchNorm,
@@ -143,6 +147,7 @@ impl Opcode {
             "all-to-all" => Self::AllToAll,
             "ragged-all-to-all" => Self::RaggedAllToAll,
             "collective-broadcast" => Self::CollectiveBroadcast,
+            "collective-reduce" => Self::CollectiveReduce,
             "collective-permute" => Self::CollectivePermute,
             "send" => Self::Send,
             "recv" => Self::Receive,
@@ -168,10 +173,8 @@ impl Opcode {
 
     pub fn is_collective(self) -> bool {
         use Opcode::*;
-        matches!(
-            self,
-            AllReduce | AllGather | ReduceScatter | AllToAll | RaggedAllToAll | CollectiveBroadcast | CollectivePermute
-        )
+        matches!(self, AllReduce | AllGather | ReduceScatter | AllToAll | RaggedAllToAll)
+            || matches!(self, CollectiveBroadcast | CollectiveReduce | CollectivePermute)
     }
 
     pub fn is_control_flow(self) -> bool {

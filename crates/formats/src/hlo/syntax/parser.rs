@@ -16,6 +16,8 @@ pub fn parse<'a>(file: &'a str, text: &'a str) -> Result<Module<'a>> {
         text,
         name: "",
         entry: ComputationId(0),
+        lacks_entry_mark: false,
+        has_host_arguments: false,
         is_translated: false,
         computations: Default::default(),
         stack_frames: Default::default(),
@@ -46,7 +48,8 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn module(mut self, cursor: &mut Cursor<'a>) -> Result<Module<'a>> {
-        if cursor.eat_text("HloModule") {
+        let has_header = cursor.eat_text("HloModule");
+        if has_header {
             self.module.name = values::unquoted(cursor.value()?);
             while cursor.eat(b',') {
                 let key = cursor.name("an attribute")?;
@@ -54,6 +57,8 @@ impl<'a> Parser<'a> {
                 self.module.header.push((key, cursor.value()?));
             }
         }
+        let layout = self.module.header("entry_computation_layout");
+        self.module.has_host_arguments = layout.is_some_and(|layout| layout.contains("S(5)"));
         let mut entry = None;
         while (cursor.peek(), cursor.rest()) != (0, "") {
             let start = cursor.at;
@@ -70,8 +75,26 @@ impl<'a> Parser<'a> {
                 name => drop(self.computation(cursor, name)?),
             }
         }
+        self.module.lacks_entry_mark = has_header && entry.is_none();
+        let entry = entry.or_else(|| self.unmarked_entry());
         self.module.entry = entry.ok_or_else(|| cursor.expected("an ENTRY computation"))?;
         Ok(self.module)
+    }
+
+    /// As in XLA, the last computation, unless the header describes an entry with other parameters or results.
+    fn unmarked_entry(&mut self) -> Option<ComputationId> {
+        let module = &mut self.module;
+        let last = ComputationId::new(module.computations.len().checked_sub(1)?);
+        let Some(layout) = module.header("entry_computation_layout") else { return Some(last) };
+        let mut cursor = module.cursor_at(layout);
+        cursor.eat(b'{');
+        let parameters = module.shapes.parse(&mut cursor).ok()?;
+        cursor.eat_text("->");
+        let result = module.shapes.parse(&mut cursor).ok()?;
+        let computation = &module.computations[last];
+        let fits = module.shapes.table[parameters].members.len() == computation.parameters.len()
+            && module.shapes.table[result].elements == module.shape(computation.root).elements;
+        fits.then_some(last)
     }
 
     fn table(&mut self, cursor: &mut Cursor<'a>, table: &str) -> Result<()> {
@@ -220,21 +243,8 @@ impl<'a> Parser<'a> {
                 _ => self.callee(cursor, id, key),
             };
         }
-        let value = cursor.value()?;
+        let value = attribute_value(cursor, name)?;
         let start = cursor.at - value.len();
-        if value.is_empty() {
-            return Err(cursor.expected("the attribute's value"));
-        }
-        // Two values go on after a blank: an array's shape is followed by its elements, and a mesh by its axes.
-        if name == "literal" && !value.starts_with('(') {
-            cursor.value()?;
-        }
-        if key == Some(Key::ReplicaGroups) && value.contains("mesh[") && value.ends_with(']') {
-            if cursor.eat(b',') {
-                cursor.value()?;
-            }
-            cursor.value()?;
-        }
         if let Some(key) = key {
             if self.module.attribute(id, key).is_some() {
                 return Err(cursor.error_at(start, format!("`{}` is given twice", key.name())));
@@ -265,4 +275,24 @@ impl<'a> Parser<'a> {
         self.module.callees.push((key, callee));
         Ok(())
     }
+}
+
+/// The value of the attribute `name`, which names no computation.
+pub fn attribute_value<'a>(cursor: &mut Cursor<'a>, name: &str) -> Result<&'a str> {
+    let value = cursor.value()?;
+    let start = cursor.at - value.len();
+    if value.is_empty() {
+        return Err(cursor.expected("the attribute's value"));
+    }
+    // Two values go on after a blank: an array's shape is followed by its elements, and a mesh by its axes.
+    if name == "literal" && !value.starts_with('(') {
+        cursor.value()?;
+    }
+    if name == Key::ReplicaGroups.name() && value.contains("mesh[") && value.ends_with(']') {
+        if cursor.eat(b',') {
+            cursor.value()?;
+        }
+        cursor.value()?;
+    }
+    Ok(cursor.since(start))
 }

@@ -33,7 +33,7 @@ pub enum Element {
 }
 
 impl Element {
-    fn from_name(name: &str) -> Option<Self> {
+    pub(super) fn from_name(name: &str) -> Option<Self> {
         let integer_bits = || name[1..].parse().ok().filter(|bits: &u8| bits.is_power_of_two() && *bits <= 64);
         Some(match name {
             "pred" => Self::Predicate,

@@ -90,3 +90,27 @@ pub fn numbers_in(text: &str) -> impl Iterator<Item = u64> {
     let runs = text.split(|character: char| !character.is_ascii_digit()).filter(|run| !run.is_empty());
     runs.map(|run| run.parse().unwrap_or(u64::MAX))
 }
+
+/// The bytes of the Base64 text at the start of `text`.
+pub fn base64_decoded(text: &str) -> Vec<u8> {
+    let digits = text.bytes().map_while(|byte| match byte {
+        b'A'..=b'Z' => Some(byte - b'A'),
+        b'a'..=b'z' => Some(byte - b'a' + 26),
+        b'0'..=b'9' => Some(byte - b'0' + 52),
+        b'+' => Some(62),
+        b'/' => Some(63),
+        _ => None,
+    });
+    let mut bytes = Vec::new();
+    let mut pending = 0u32;
+    let mut pending_bits = 0;
+    for digit in digits {
+        pending = (pending << 6) | u32::from(digit);
+        pending_bits += 6;
+        if pending_bits >= 8 {
+            pending_bits -= 8;
+            bytes.push((pending >> pending_bits) as u8);
+        }
+    }
+    bytes
+}

@@ -54,7 +54,8 @@ pub fn links(tree: &Tree, op: &Op, operands: &[&Type], results: &[&Type]) -> Res
         "pad" => (0..).zip(list(&["edge_padding_low", "low"])?).filter(|low| low.1 != 0).map(|low| low.0).collect(),
         "slice" | "dynamic_slice" | "dynamic_update_slice" | "concatenate" => Vec::new(),
         "all_reduce" | "all_gather" | "reduce_scatter" | "collective_permute" | "collective_broadcast" => Vec::new(),
-        _ if elementwise_opcode(op).is_some() => Vec::new(),
+        "collective_reduce" => Vec::new(),
+        _ if op.is_offload() || elementwise_opcode(op).is_some() => Vec::new(),
         _ => return Ok(Vec::new()),
     };
     let arrays = || operands.iter().chain(results).filter(|array| array.rank() > 0);

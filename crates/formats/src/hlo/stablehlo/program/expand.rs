@@ -165,6 +165,7 @@ impl<'t> Expansion<'t, '_> {
                 operands.into_iter().map(|operand| self.constrain(op, operand, sharding.clone())).collect()
             }
             ("sdy.sharding_group", _) => Vec::new(),
+            _ if op.is_offload() => self.node(op, operands)?,
             ("optimization_barrier" | "async_done" | "sdy.propagation_barrier" | "sdy.data_flow_edge", _)
             | ("custom_call", "Sharding" | "LayoutConstraint" | "annotate_device_placement") => operands,
             ("custom_call", "SPMDFullToShardShape" | "SPMDShardToFullShape") => return self.border(op, &operands),
@@ -192,6 +193,7 @@ impl<'t> Expansion<'t, '_> {
             "reduce" | "reduce_window" | "scatter" | "map" | "sort" | "all_reduce" | "reduce_scatter" => {
                 (Kind::Plain, 1)
             }
+            "scan" | "collective_reduce" => (Kind::Plain, 1),
             "select_and_scatter" => (Kind::Plain, 2),
             _ if op.regions.is_empty() => (Kind::Plain, 0),
             _ => return Err(self.tree.error(op, "how often its regions run is not known").with_help(COMPILE_ADVICE)),

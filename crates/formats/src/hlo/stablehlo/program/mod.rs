@@ -119,3 +119,12 @@ fn entry_function<'t>(tree: &'t Tree<'t>) -> Result<&'t Op<'t>> {
     let lack = || tree.error(&tree.module, "it needs a function `@main`, or only one that is public");
     functions().find(|op| op.symbol() == "main").or(only).ok_or_else(lack)
 }
+
+impl Program<'_> {
+    /// Whether an argument or a result lies in the host's memory.
+    pub fn has_host_arguments(&self) -> bool {
+        let dictionaries = self.main.all("argument").chain(self.main.all("result"));
+        let mut kinds = dictionaries.filter_map(|dictionary| field(dictionary, "mhlo.memory_kind"));
+        kinds.any(|kind| kind.contains("host"))
+    }
+}

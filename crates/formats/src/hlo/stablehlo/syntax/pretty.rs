@@ -16,6 +16,7 @@ impl<'a> Parser<'a> {
             "module" => self.module(cursor, op)?,
             "func" => self.function(cursor, op)?,
             "while" => return self.the_loop(cursor, op),
+            "scan" => return self.scan(cursor, op, count),
             "sdy.mesh" => {
                 symbol(cursor, op)?;
                 cursor.expect(b'=')?;
@@ -82,6 +83,19 @@ impl<'a> Parser<'a> {
             op.regions.push(self.region(cursor, state.clone())?);
         }
         Ok(types)
+    }
+
+    /// Reads `(%input) inits (%carry) dimension = 0 attributes {...} {body} : types`.
+    fn scan(&mut self, cursor: &mut Cursor<'a>, op: &mut Op<'a>, count: u64) -> Result<Vec<Rc<Type>>> {
+        cursor.list(*b"()", |cursor| self.operand(cursor).map(|input| op.operands.push(input)))?;
+        if cursor.eat_word("inits") {
+            cursor.list(*b"()", |cursor| self.operand(cursor).map(|carry| op.operands.push(carry)))?;
+        }
+        op.attributes.push(attribute(cursor)?);
+        self.keyword_attributes(cursor, op)?;
+        op.regions.push(self.region(cursor, Vec::new())?);
+        cursor.expect(b':')?;
+        self.signature(cursor, count)
     }
 
     fn usual(&mut self, cursor: &mut Cursor<'a>, op: &mut Op<'a>, count: u64) -> Result<Vec<Rc<Type>>> {

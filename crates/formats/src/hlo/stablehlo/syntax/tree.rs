@@ -68,6 +68,16 @@ impl<'a> Op<'a> {
         keys.iter().find_map(|key| self.all(key).next())
     }
 
+    /// Whether it copies its operand to or from the host's memory.
+    pub fn is_offload(&self) -> bool {
+        let place = || attributes::field(self.get(&["mhlo.frontend_attributes"])?, "_xla_buffer_placement");
+        match (self.kind(), self.symbol()) {
+            ("custom_call", "MoveToHost" | "MoveToDevice") => true,
+            ("custom_call", "annotate_device_placement") => place().is_some_and(|place| place.contains("host")),
+            _ => false,
+        }
+    }
+
     /// The function or the target that it names; empty if there is none.
     pub fn symbol(&self) -> &'a str {
         let keys: &[&str] = match self.kind() {

@@ -20,6 +20,7 @@ pub fn translated<'t>(tree: &'t Tree<'t>, shardings: &Shardings<'t>, op: &'t Op<
         }
         "get_tuple_element" => out.add("index", joined(tree.integers(op, &["index", ""])?, ",")),
         "transpose" => out.add_list("dimensions", tree.integers(op, &["permutation", "dims"])?),
+        "scan" => out.add_list("dimensions", tree.integers(op, &["dimension"])?),
         "fft" => out.add_list("fft_length", tree.integers(op, &["fft_length", "length"])?),
         "dot" | "dot_general" | "ragged_dot" => out.product()?,
         "convolution" => out.convolution()?,
@@ -32,6 +33,7 @@ pub fn translated<'t>(tree: &'t Tree<'t>, shardings: &Shardings<'t>, op: &'t Op<
         | "reduce_scatter"
         | "all_to_all"
         | "collective_broadcast"
+        | "collective_reduce"
         | "cross_replica_sum"
         | "cross-replica-sum"
         | "ragged_all_to_all" => out.groups()?,
@@ -151,6 +153,12 @@ impl<'t> Translation<'t, '_> {
         let configs = ["backend_config", "mhlo.backend_config"].map(|key| op.get(&[key]).map(unquoted));
         let config = joined(name.as_deref().into_iter().chain(configs.into_iter().flatten()), " ");
         self.add("backend_config", format!("\"{}\"", escaped(&config)));
+        // Splash attention keeps its block sizes in the kernel's metadata.
+        let frontend = op.get(&["mhlo.frontend_attributes"]).unwrap_or("");
+        let kept = ["_xla_buffer_placement", "kernel_metadata"]
+            .into_iter()
+            .filter_map(|key| Some(format!("{key}=\"{}\"", escaped(unquoted(field(frontend, key)?)))));
+        self.add("frontend_attributes", format!("{{{}}}", joined(kept, ",")));
         let alias = |record| {
             let numbers = |key| joined(numbers_in(field(record, key).unwrap_or("")), ",");
             let [output, operand, member] =
@@ -187,6 +195,9 @@ impl<'t> Translation<'t, '_> {
         self.channel();
         if op.get(&["use_global_device_ids"]).is_some_and(|value| value != "false") {
             self.add("use_global_device_ids", true);
+        }
+        if op.get(&["has_dynamic_root"]).is_some_and(|value| value != "false") {
+            self.add("has_dynamic_root", true);
         }
         Ok(())
     }

@@ -68,7 +68,7 @@ impl<'t> Writer<'t, '_> {
     pub(super) fn reducers(&mut self, node: &Node<'t>) -> Result<String> {
         let keys: &[&str] = match node.op.kind() {
             "reduce" if node.bodies.is_empty() => return Ok(format!(", to_apply={}", self.applied(node)?)),
-            "reduce" | "reduce_window" | "scatter" | "map" => &["to_apply"],
+            "reduce" | "reduce_window" | "scatter" | "map" | "scan" => &["to_apply"],
             "select_and_scatter" => &["select", "scatter"],
             // The costs of sorts and collectives do not depend on their regions.
             _ => &[],

@@ -31,6 +31,7 @@ pub fn opcode_of(kind: &str) -> Option<String> {
         "is_inf" | "is_pos_inf" | "is_neg_inf" => "is-finite",
         // Special functions count as one transcendental each.
         "erfc" | "erf_inv" | "lgamma" | "digamma" | "polygamma" | "zeta" | "bessel_i1e" | "_asin_acos_kernel" => "erf",
+        "broadcast_polygamma" | "broadcast_zeta" => "erf",
         // These would mean something else in HLO, or need a computation.
         "parameter" | "fusion" | "conditional" => return None,
         _ => kind.strip_prefix("broadcast_").unwrap_or(kind),
