@@ -76,7 +76,7 @@ pub fn describe(graph: &Graph, op: OpId) -> Value {
     let caveat =
         graph.ops[op].caveat.map(|caveat| &graph.caveats[caveat].subject).filter(|subject| !subject.is_empty());
     let mut kernel = json!({
-    "matmuls": work.matmuls.iter().map(product).collect::<Vec<_>>(),
+    "matmuls": work.matmuls.iter().filter(|matmul| matmul.flops > 0).map(product).collect::<Vec<_>>(),
             "vector_flops": vector.collect::<serde_json::Map<_, _>>(),
             "transcendentals": work.transcendentals,
             "bytes": work.bytes - work.on_chip_bytes,

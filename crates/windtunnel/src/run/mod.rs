@@ -3,6 +3,7 @@
 mod arithmetic;
 mod report;
 mod results;
+mod unknown;
 
 pub(crate) use report::{LISTED, report};
 pub use results::{Breakdown, CollectiveTime, Method, OperationTime, Run, Stats};

@@ -8,6 +8,7 @@ use windtunnel_graph::{CaveatId, Graph, OpId, OpKind};
 use windtunnel_models::{Facts, HOST_SOURCE};
 
 use super::arithmetic::Arithmetic;
+use super::unknown::{Unknowns, seconds_spared_by_early_exits};
 use super::{Breakdown, CollectiveTime, Method, OperationTime, Run, Stats, version};
 use crate::inspection::peak_of_all_devices;
 use crate::{Fidelity, Model, Options, Packets, Throughput, Warning};
@@ -25,7 +26,9 @@ pub(crate) fn report(
 ) -> Run {
     let (time_s, peak_memory_bytes) = (outcome.time.seconds(), peak_of_all_devices(graph));
     let arithmetic = Arithmetic::of(graph, &outcome);
-    let mut warnings = caveat_warnings(graph, &outcome);
+    let unknowns = Unknowns::of(graph, &machine.device, &outcome);
+    let mut warnings = caveat_warnings(graph, &outcome, &unknowns);
+    let possible_s = [time_s - seconds_spared_by_early_exits(graph, &warnings, time_s), time_s + unknowns.seconds()];
     if peak_memory_bytes > machine.device.memory {
         let [peak, capacity] = [peak_memory_bytes, machine.device.memory].map(|bytes| show_si(bytes as f64, "B"));
         warnings.push(Warning::new(
@@ -61,7 +64,7 @@ pub(crate) fn report(
         machine: machine.name.clone(),
         devices: graph.devices,
         time_s,
-        time_range_s: crate::error_range::of(time_s, machine, is_software_fitted),
+        time_range_s: crate::error_range::of(possible_s, machine, is_software_fitted),
         model: facts.map(Model::of),
         throughput: facts.map(|facts| Throughput::of(facts, graph, &machine.device, &outcome)),
         breakdown: Breakdown { compute_s, exposed_communication_s, idle_s: outcome.idle_s },
@@ -98,7 +101,7 @@ pub(crate) fn report(
     }
 }
 
-fn caveat_warnings(graph: &Graph, outcome: &Outcome) -> Vec<Warning> {
+fn caveat_warnings(graph: &Graph, outcome: &Outcome, unknowns: &Unknowns) -> Vec<Warning> {
     let mut marked: IndexMap<CaveatId, Vec<OpId>> = IndexMap::new();
     graph
         .ops
@@ -115,11 +118,12 @@ fn caveat_warnings(graph: &Graph, outcome: &Outcome) -> Vec<Warning> {
         let seconds = all.into_iter().fold(0.0, |sum, op| sum + own(op));
         if seconds > 0.0 { (seconds / outcome.time.seconds()).min(1.0) } else { 0.0 }
     };
-    graph
-        .caveats
-        .iter()
-        .map(|(id, caveat)| Warning { time_share: marked.get(&id).map(share), ..Warning::of_caveat(graph, caveat) })
-        .collect()
+    let warning = |(id, caveat)| {
+        let mut warning = Warning { time_share: marked.get(&id).map(share), ..Warning::of_caveat(graph, caveat) };
+        unknowns.amend(&mut warning, id, outcome.time.seconds());
+        warning
+    };
+    graph.caveats.iter().map(warning).collect()
 }
 
 fn setting_warnings(options: &Options, outcome: &Outcome) -> Vec<Warning> {

@@ -32,6 +32,64 @@ fn a_run_adds_up() {
 }
 
 #[test]
+fn an_unknown_kernel_s_share_and_the_range_go_by_the_most_that_it_could_do() {
+    let desk = Desk::new();
+    let dump = |last: &str| {
+        format!(
+            "x = bf16[4000,4000] parameter(0)
+             y = bf16[4000,4000] dot(x, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+             z = bf16[4000,4000] {last}"
+        )
+    };
+    desk.write("known", dump("dot(y, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}"));
+    desk.write("shapes", dump("custom-call(y, x), custom_call_target=\"mystery\""));
+    desk.write(
+        "bytes",
+        "windtunnel-graph devices=1
+         warning guess code=unknown-op message=\"Opaque.\"
+         program p {
+           compute matmul=bf16:4000x4000x4000
+           compute bytes=96MB warning=guess
+         }",
+    );
+    desk.text("convert shapes --to windtunnel --output converted");
+    let true_s = desk.seconds("run known --machine ideal.toml");
+    for name in ["shapes", "bytes", "converted"] {
+        let result = desk.json(&format!("run {name} --machine ideal.toml"));
+        let number = |pointer| result.pointer(pointer).unwrap().as_f64().unwrap();
+        // The known product, and the 96 MB of the other.
+        assert_near(number("/time_s"), 0.128 + 96e-6, 1e-9);
+        let warning = result["warnings"].as_array().unwrap().iter().find(|warning| warning["code"] == "unknown-op");
+        // A product like the first, at 1.6 times its time at the peak rate.
+        assert_near(warning.unwrap()["time_share"].as_f64().unwrap(), 1.6 / 2.6, 1e-6);
+        let factor = number("/time_s") / number("/time_range_s/0");
+        assert_near(number("/time_range_s/1"), 0.128 * 2.6 * factor * 1.6, 1e-6);
+        assert!(number("/time_range_s/1") > true_s);
+    }
+    let priced = desk.json("run shapes --machine ideal.toml --kernel-cost mystery=1ms");
+    assert!(!codes(&priced).contains(&"unknown-op"));
+}
+
+#[test]
+fn the_range_of_a_loop_that_may_end_early_reaches_down_to_one_trip() {
+    let desk = Desk::new();
+    let graph = "windtunnel-graph devices=1
+        warning guess code=unknown-trip-count message=\"It may end early.\"
+        program p {
+          compute time=5ms
+          loop trips=10 guessed=true warning=guess {
+            compute time=1ms
+          }
+        }";
+    desk.write("limited", graph);
+    desk.write("known", graph.replace("guessed=true", ""));
+    let [limited, known] =
+        ["limited", "known"].map(|name| desk.json(&format!("run {name} --machine ideal.toml"))["time_range_s"].clone());
+    assert_near(limited[0].as_f64().unwrap(), known[0].as_f64().unwrap() * 6.0 / 15.0, 1e-9);
+    assert_eq!(limited[1], known[1]);
+}
+
+#[test]
 fn settings_and_stretching_move_the_answer() {
     let desk = Desk::new();
     desk.write("step", STEP);
