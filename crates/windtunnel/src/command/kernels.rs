@@ -8,9 +8,10 @@ use serde_json::json;
 use windtunnel_opencl::library::LIBRARY;
 
 use super::{kernel_summary, plot, summary};
-use crate::flags::{CountedFlags, ExecuteFlags, GraphFlags, LearnFlags, ProfileFlags, load_machine, named, share};
+use crate::flags::{CountedFlags, ExecuteFlags, GraphFlags, LearnFlags, ProfileFlags, load_machine, share};
 use crate::kernels::{
-    Dialect, KernelOptions, TaskGraph, describe, draft_spec, execute, learn, profile, random_graph, run_for_parent,
+    Dialect, KernelOptions, TaskGraph, describe, draft_spec, execute, learn, macro_definition, profile, random_graph,
+    run_for_parent,
 };
 use crate::{Error, Machine, Options, ReadOptions, bindings};
 
@@ -80,8 +81,8 @@ pub enum KernelCommand {
     Inspect {
         /// A source, a spec, a graph or the name of a built-in kernel
         kernel: PathBuf,
-        /// A macro, for a source. Repeatable
-        #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
+        /// A macro, for a source; a name alone is 1. Repeatable
+        #[arg(long, value_name = "NAME=VALUE", value_parser = macro_definition)]
         define: Vec<(String, String)>,
         #[command(flatten)]
         sources: CountedFlags,
@@ -94,8 +95,8 @@ pub enum KernelCommand {
         /// Which kernel, if it has several
         #[arg(long, value_name = "NAME")]
         kernel: Option<String>,
-        /// A macro. Repeatable
-        #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
+        /// A macro; a name alone is 1. Repeatable
+        #[arg(long, value_name = "NAME=VALUE", value_parser = macro_definition)]
         define: Vec<(String, String)>,
         /// Write it, and do not print it
         #[arg(long, value_name = "FILE")]

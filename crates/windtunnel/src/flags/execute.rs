@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use windtunnel_base::units::parse_count;
 
 use super::{SourceFlags, duration, named};
+use crate::kernels::macro_definition;
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -99,8 +100,8 @@ pub struct ExecuteFlags {
     /// For each stretch of native launches
     #[arg(long, value_name = "TIME", default_value = "600s", value_parser = duration, help_heading = "Limits")]
     pub timeout: Duration,
-    /// A macro, for a source. Repeatable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = named, help_heading = "Kernels")]
+    /// A macro, for a source; a name alone is 1. Repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = macro_definition, help_heading = "Kernels")]
     pub define: Vec<(String, String)>,
     #[command(flatten)]
     pub sources: SourceFlags,

@@ -22,8 +22,20 @@ const SOURCE_FOLDERS: [&str; 5] = ["", "kernels", "kernel_src", "../kernels", ".
 
 const SOURCE_ENDINGS: [&str; 3] = ["cl", "cu", "hip"];
 
+/// Before a name, it means the built-in spec or source, whatever files have that name.
+pub const BUILT_IN: &str = "built-in:";
+
 /// The name and the text of a file.
 pub type Source = Arc<(String, String)>;
+
+/// A spec and its source.
+#[derive(Clone, Debug)]
+pub struct FoundSpec {
+    pub spec: Arc<Spec>,
+    pub source: Source,
+    pub is_built_in: bool,
+    pub has_built_in_source: bool,
+}
 
 #[derive(Debug)]
 pub struct Launched {
@@ -31,6 +43,8 @@ pub struct Launched {
     pub name: String,
     pub spec: Arc<Spec>,
     pub source: Source,
+    is_built_in: bool,
+    has_built_in_source: bool,
     /// Those that it uses.
     pub variables: Variables,
     pub kernel: Arc<Kernel>,
@@ -40,6 +54,15 @@ pub struct Launched {
 }
 
 impl Launched {
+    pub fn found(&self) -> FoundSpec {
+        FoundSpec {
+            spec: self.spec.clone(),
+            source: self.source.clone(),
+            is_built_in: self.is_built_in,
+            has_built_in_source: self.has_built_in_source,
+        }
+    }
+
     pub fn buffer(&self, position: usize) -> Option<&Buffer> {
         self.launch.buffers.iter().find(|own| own.position == position)
     }
@@ -53,12 +76,14 @@ impl Launched {
 pub struct Catalog<'a> {
     folders: Vec<PathBuf>,
     options: &'a KernelOptions,
-    specs: HashMap<String, (Arc<Spec>, Source)>,
+    specs: HashMap<String, FoundSpec>,
     /// By spec and macros.
     kernels: HashMap<String, (Arc<Kernel>, Features)>,
     /// By spec and variables.
     launches: IndexMap<String, Arc<Launched>>,
     drafted: Vec<String>,
+    /// Names of built-in kernels that were found as files, each with that file.
+    shadowed: IndexMap<String, PathBuf>,
     /// Variables that a graph gives to a spec that has no use for them, each with that spec.
     unused: BTreeSet<(String, String)>,
 }
@@ -71,6 +96,7 @@ pub fn is_source(name: &str) -> bool {
 }
 
 pub fn stem(name: &str) -> &str {
+    let name = name.strip_prefix(BUILT_IN).unwrap_or(name);
     let name = name.rsplit(['/', '\\']).next().unwrap_or(name).trim_end_matches(".gz");
     name.rsplit_once('.').filter(|own| own.1.eq_ignore_ascii_case("json") || is_source(name)).map_or(name, |own| own.0)
 }
@@ -79,11 +105,19 @@ fn built_in(name: &str) -> Option<&'static Entry> {
     LIBRARY.iter().find(|own| own.name.eq_ignore_ascii_case(stem(name)) && !name.contains(['/', '\\']))
 }
 
+/// The name of a file in a form that no built-in kernel has, so that none takes its place if it is lost.
+pub fn as_file(name: &str) -> String {
+    if built_in(name).is_some() { format!("./{name}") } else { name.into() }
+}
+
 pub fn is_built_in(path: &Path) -> bool {
     !path.exists() && path.extension().is_none() && built_in(&path.to_string_lossy()).is_some()
 }
 
 fn find(folders: &[PathBuf], within: &[&str], names: &[String]) -> Option<PathBuf> {
+    if names.iter().any(|name| name.starts_with(BUILT_IN)) {
+        return None;
+    }
     let places = folders.iter().flat_map(|folder| within.iter().map(move |own| folder.join(own)));
     places
         .flat_map(|place| names.iter().map(move |name| place.join(name.replace('\\', "/"))))
@@ -104,6 +138,7 @@ impl<'a> Catalog<'a> {
             kernels: HashMap::new(),
             launches: IndexMap::new(),
             drafted: Vec::new(),
+            shadowed: IndexMap::new(),
             unused: BTreeSet::new(),
         }
     }
@@ -113,53 +148,73 @@ impl<'a> Catalog<'a> {
         Self { folders: Vec::new(), ..Self::beside("", options) }
     }
 
+    /// Remembers a file that was taken where `name` could also mean a built-in kernel.
+    fn note_shadow(&mut self, name: &str, path: &Path) {
+        let was_asked_for = self.options.folders.iter().any(|folder| path.starts_with(folder));
+        if built_in(name).is_some() && !was_asked_for {
+            self.shadowed.insert(name.into(), path.into());
+        }
+    }
+
     pub fn add_spec(&mut self, name: &str, spec: Spec) -> Result<()> {
-        let folders = [&[Path::new(&spec.file).with_file_name("")], &self.folders[..]].concat();
-        let source = match (find(&folders, &SOURCE_FOLDERS, std::slice::from_ref(&spec.source)), built_in(&spec.source))
-        {
-            (Some(path), _) => read(&path)?,
-            (None, Some(own)) => (spec.source.clone(), own.source.into()),
+        let names = std::slice::from_ref(&spec.source);
+        let mut path = find(&[Path::new(&spec.file).with_file_name("")], &SOURCE_FOLDERS, names);
+        if path.is_none() {
+            path = find(&self.folders, &SOURCE_FOLDERS, names);
+            if let Some(path) = &path {
+                self.note_shadow(&spec.source, path);
+            }
+        }
+        let source = match (&path, built_in(&spec.source)) {
+            (Some(path), _) => read(path)?,
+            (None, Some(entry)) => (spec.source.trim_start_matches(BUILT_IN).into(), entry.source.into()),
             _ => {
                 return Err(Diagnostic::new(format!("its source `{}` is not beside it", spec.source))
                     .in_file(&spec.file)
                     .with_help("name its folder with --kernels"));
             }
         };
-        self.specs.insert(name.into(), (Arc::new(spec), Arc::new(source)));
+        let found = FoundSpec {
+            spec: Arc::new(spec),
+            source: Arc::new(source),
+            is_built_in: false,
+            has_built_in_source: path.is_none(),
+        };
+        self.specs.insert(name.into(), found);
         Ok(())
     }
 
     pub fn add_source(&mut self, name: &str, file: &str, text: &str) -> Result<()> {
         let macros = &self.options.macros;
         let spec = Spec::new(file, draft(Program::compile(file, text, macros)?.kernel(None)?, name, macros)?)?;
-        self.specs.insert(name.into(), (Arc::new(spec), Arc::new((file.into(), text.into()))));
+        let source = Arc::new((file.into(), text.into()));
+        let found = FoundSpec { spec: Arc::new(spec), source, is_built_in: false, has_built_in_source: false };
+        self.specs.insert(name.into(), found);
         self.drafted.push(file.into());
         Ok(())
     }
 
-    /// Lets `name` stand for another spec.
-    pub fn alias(&mut self, name: &str, other: &str) -> Result<()> {
-        let own = self.spec(other)?.clone();
-        self.specs.insert(name.into(), own);
-        Ok(())
-    }
-
-    pub fn spec(&mut self, name: &str) -> Result<&(Arc<Spec>, Source)> {
+    pub fn spec(&mut self, name: &str) -> Result<&FoundSpec> {
         if !self.specs.contains_key(name) {
             match (
                 find(&self.folders, &SPEC_FOLDERS, &[format!("{name}.json"), name.into(), format!("{name}.cl")]),
                 built_in(name),
             ) {
-                (Some(path), _) => match read(&path)? {
-                    (file, text) if is_source(&file) => self.add_source(name, &file, &text)?,
-                    (file, text) => self.add_spec(name, Spec::new(&file, json(&file, &text)?)?)?,
-                },
-                (None, Some(own)) => {
-                    let spec = Spec::new(&format!("{}.json", own.name), json(own.name, own.spec)?)?;
-                    self.specs.insert(
-                        name.into(),
-                        (Arc::new(spec), Arc::new((format!("{}.cl", own.name), own.source.into()))),
-                    );
+                (Some(path), _) => {
+                    self.note_shadow(name, &path);
+                    match read(&path)? {
+                        (file, text) if is_source(&file) => self.add_source(name, &file, &text)?,
+                        (file, text) => self.add_spec(name, Spec::new(&file, json(&file, &text)?)?)?,
+                    }
+                }
+                (None, Some(entry)) => {
+                    let found = FoundSpec {
+                        spec: Arc::new(Spec::new(&format!("{}.json", entry.name), json(entry.name, entry.spec)?)?),
+                        source: Arc::new((format!("{}.cl", entry.name), entry.source.into())),
+                        is_built_in: true,
+                        has_built_in_source: true,
+                    };
+                    self.specs.insert(name.into(), found);
                 }
                 _ => {
                     let help = format!(
@@ -175,7 +230,7 @@ impl<'a> Catalog<'a> {
 
     /// Returns its place. The user's variables go before those `stated`.
     pub fn launch(&mut self, name: &str, stated: &Variables) -> Result<usize> {
-        let (spec, source) = self.spec(name)?.clone();
+        let FoundSpec { spec, source, is_built_in, has_built_in_source } = self.spec(name)?.clone();
         let (used, all) = (spec.variable_names(), spec.variables.iter().chain(stated).chain(&self.options.variables));
         let variables: Variables = all
             .filter(|own| used.contains(own.0.as_str()) || own.0 == "localWorkSize")
@@ -205,6 +260,8 @@ impl<'a> Catalog<'a> {
             kernel,
             features,
             source,
+            is_built_in,
+            has_built_in_source,
             spec: spec.clone(),
         };
         Ok(self.launches.insert_full(key, Arc::new(launched)).0)
@@ -251,7 +308,16 @@ impl<'a> Catalog<'a> {
             .first()
             .map(|(file, doubt)| summed("suspect-spec", doubts.len(), doubt.clone(), Some((*file).clone())));
         let stray = self.unused.first().map(|(name, spec)| {
-            summed("ignored-setting", self.unused.len(), format!("`{spec}` has no variable `{name}`."), None)
+            summed("ignored-setting", self.unused.len(), format!("`{}` has no variable `{name}`.", stem(spec)), None)
+        });
+        let shadowed = self.shadowed.first().map(|(name, path)| {
+            let message = format!(
+                "`{name}` is the file `{}`, and not the built-in kernel. Name the file with its folder, \
+                 which may be `./`, or write `{BUILT_IN}{}`.",
+                path.display(),
+                stem(name)
+            );
+            summed("shadowed-kernel", self.shadowed.len(), message, None)
         });
         let unused = self.options.variables.keys().filter(|name| all().all(|own| !own.variables.contains_key(*name)));
         drafted
@@ -259,6 +325,7 @@ impl<'a> Catalog<'a> {
             .chain(unset)
             .chain(doubts)
             .chain(stray)
+            .chain(shadowed)
             .chain(unused.map(|name| Warning::new("ignored-setting", format!("No kernel uses the variable `{name}`."))))
             .collect()
     }

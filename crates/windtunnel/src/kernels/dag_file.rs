@@ -7,6 +7,7 @@ use windtunnel_opencl::formula::{Number, Variables, evaluate};
 use windtunnel_opencl::spec::partition;
 
 use super::catalog::stem;
+use super::drawing::{Drawing, drawing_line};
 use super::{Catalog, Dependency, Launched, Node, TaskGraph, summed};
 use crate::Warning;
 
@@ -23,6 +24,18 @@ pub enum Dialect {
 /// Those that are neither blank nor comments, each with its number.
 pub fn lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
     (1..).zip(text.lines().map(str::trim)).filter(|own| !own.1.is_empty() && !own.1.starts_with('#'))
+}
+
+/// Whether a trimmed line ends the nodes or the edges.
+pub fn is_rule(line: &str) -> bool {
+    line.len() >= 3 && line.bytes().all(|byte| byte == b'-')
+}
+
+/// A node and its argument, twice.
+pub fn edge_numbers(line: &str) -> Option<[usize; 4]> {
+    let words = line.replacen("->", " ", 1).replacen('-', " ", 1);
+    let numbers = words.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<usize>>>()?;
+    numbers.try_into().ok()
 }
 
 /// A Python dict of numbers. A later key wins, and `None` sets nothing.
@@ -46,13 +59,15 @@ fn dictionary(text: &str) -> Result<Variables> {
 
 /// An error that has a place in another file says that too.
 fn add_kernel(graph: &mut TaskGraph, node: Node, catalog: &mut Catalog) -> Result<()> {
-    let (line, subject) = (node.line, format!("for node {} at {}:{}", node.id, graph.file, node.line));
-    graph
-        .add_kernel(node, catalog)
-        .map_err(|error| if error.location().is_some() { error.about(&subject) } else { graph.error_at(line, error) })
+    let line = node.line;
+    let place = graph.place(line).map_or(String::new(), |place| format!(" at {place}"));
+    let subject = format!("for node {}{place}", node.id);
+    graph.add_kernel(node, catalog).map_err(|error| {
+        if error.location().is_some() || line == 0 { error.about(&subject) } else { graph.error_at(line, error) }
+    })
 }
 
-fn node(line: u32, text: &str) -> Result<Node> {
+pub fn parse_node(line: u32, text: &str) -> Result<Node> {
     let (head, rest) = text.split_at(text.find('{').unwrap_or(text.len()));
     let fault = || Diagnostic::new("expected a node such as `0 matmul.json {\"dataset\": 1024}`");
     let (id, spec) =
@@ -109,11 +124,14 @@ fn position(own: &Launched, id: &str, is_output: bool, number: usize, dialect: D
     })
 }
 
-pub fn read(graph: &mut TaskGraph, text: &str, catalog: &mut Catalog) -> Result<()> {
-    let (mut lines, is_rule, mut places) =
-        (lines(text), |own: &str| own.len() >= 3 && own.bytes().all(|own| own == b'-'), HashMap::new());
+pub fn read<'a>(
+    graph: &mut TaskGraph,
+    mut lines: impl Iterator<Item = (u32, &'a str)>,
+    catalog: &mut Catalog,
+) -> Result<()> {
+    let mut places = HashMap::new();
     for (line, text) in lines.by_ref().take_while(|own| !is_rule(own.1)) {
-        let own = node(line, text).map_err(|error| graph.error_at(line, error))?;
+        let own = parse_node(line, text).map_err(|error| graph.error_at(line, error))?;
         if places.insert(own.id.clone(), graph.nodes.len()).is_some() {
             return Err(graph.error_at(line, Diagnostic::new(format!("node {} is there already", own.id))));
         }
@@ -121,13 +139,7 @@ pub fn read(graph: &mut TaskGraph, text: &str, catalog: &mut Catalog) -> Result<
     }
     let mut has_arrows = false;
     for (line, text) in lines.take_while(|own| !is_rule(own.1)) {
-        let numbers = text
-            .replacen("->", " ", 1)
-            .replacen('-', " ", 1)
-            .split_whitespace()
-            .map(str::parse)
-            .collect::<Result<Vec<usize>, _>>();
-        let Ok(&[from, output, to, input]) = numbers.as_deref() else {
+        let Some([from, output, to, input]) = edge_numbers(text) else {
             return Err(graph.error_at(
                 line,
                 Diagnostic::new(
@@ -285,7 +297,11 @@ impl TaskGraph {
             out += &format!("{}{}{}\n", end(0)?, if dialect == Dialect::Arrows { "->" } else { "-" }, end(1)?);
         }
         let loss = "Edges that only gave an order now join a first output to a first input.";
-        Ok((out + "---\n", self.edges.iter().any(|own| own.positions.is_none()).then_some(loss)))
+        out += "---\n";
+        if self.nodes.iter().any(|node| node.drawing != Drawing::default()) {
+            out += &drawing_line(&self.nodes);
+        }
+        Ok((out, self.edges.iter().any(|own| own.positions.is_none()).then_some(loss)))
     }
 
     /// With what is lost.
@@ -304,6 +320,7 @@ impl TaskGraph {
                 || own.variables.keys().chain(self.options.variables.keys()).any(|own| own != "dataset")
         };
         let is_lossy = self.edges.iter().any(|own| own.positions.is_some()) || self.nodes.iter().any(has_more);
-        Ok((out, is_lossy.then_some("Buffers, partitions and variables other than `dataset` are left out.")))
+        let is_lossy = is_lossy || self.has_saved_pins();
+        Ok((out, is_lossy.then_some("Buffers, partitions, pins and variables other than `dataset` are left out.")))
     }
 }

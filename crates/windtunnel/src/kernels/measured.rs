@@ -94,7 +94,7 @@ fn from_columns(row: &Row) -> Result<Features> {
 
 /// Every variable that has no value is the side of the row's range, which is a square or a cube.
 fn from_source(catalog: &mut Catalog, kernel: &str, sizes: &Sizes) -> Result<(Features, Work)> {
-    let (spec, side) = (catalog.spec(kernel)?.0.clone(), |count: u64| {
+    let (spec, side) = (catalog.spec(kernel)?.spec.clone(), |count: u64| {
         ((count as f64).powf(1.0 / sizes.dimensions as f64).round() as u64).max(1)
     });
     let free = spec.variable_names().into_iter().filter(|own| *own == "dataset" || !spec.variables.contains_key(*own));

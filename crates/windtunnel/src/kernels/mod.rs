@@ -3,6 +3,7 @@
 mod catalog;
 mod dag_file;
 mod describe;
+mod drawing;
 mod execution;
 mod learn;
 mod lower;
@@ -19,14 +20,15 @@ mod times;
 
 use std::sync::Arc;
 
-pub(crate) use catalog::{Catalog, Launched, is_source, stem};
-pub(crate) use dag_file::{Dialect, ports};
+pub(crate) use catalog::{BUILT_IN, Catalog, FoundSpec, Launched, as_file, is_source, stem};
+pub(crate) use dag_file::{Dialect, edge_numbers, is_rule, parse_node, ports};
 pub(crate) use describe::{Description, describe, draft_spec};
+pub(crate) use drawing::{Drawing, drawing_line, is_drawing};
 pub(crate) use execution::{KernelRun, LaunchRun, Timed, execute, is_checkpoint};
 pub(crate) use learn::{Learned, Scored, learn};
 pub(crate) use lower::Lowered;
 pub(crate) use native::run_for_parent;
-pub(crate) use options::KernelOptions;
+pub(crate) use options::{KernelOptions, macro_definition};
 pub(crate) use policy::Policy;
 pub(crate) use profile::{Profile, Profiled, profile};
 pub(crate) use random::random_graph;
@@ -53,6 +55,7 @@ pub(crate) struct Node {
     pub variables: Variables,
     pub launch: usize,
     pub partition: Option<u8>,
+    pub drawing: Drawing,
     /// Of a task: its time on each device, and the device that the file gives it.
     pub seconds: Vec<f64>,
     pub device: Option<String>,
@@ -110,6 +113,10 @@ fn form_of(name: &str, text: &str) -> Option<Form> {
     }
 }
 
+pub(crate) fn is_dag(name: &str, text: &str) -> bool {
+    form_of(name, text) == Some(Form::Dag)
+}
+
 fn json(name: &str, text: &str) -> Result<serde_json::Value> {
     serde_json::from_str(text).map_err(|error| windtunnel_formats::json_error(name, text, &error))
 }
@@ -149,7 +156,10 @@ impl TaskGraph {
                     .map(|()| graph)
                     .map_err(|error| error.in_file(name));
             }
-            Form::Dag => dag_file::read(&mut graph, text, &mut catalog)?,
+            Form::Dag => {
+                dag_file::read(&mut graph, dag_file::lines(text), &mut catalog)?;
+                drawing::read(&mut graph, text);
+            }
             Form::Bare => dag_file::read_bare(&mut graph, text, &mut catalog)?,
             Form::Kernel => {
                 let spec = std::path::Path::new(name).file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -164,10 +174,10 @@ impl TaskGraph {
         Ok(graph.with_launches_of(&catalog))
     }
 
-    /// The text of a DAG file, whose specs `catalog` may hold already.
+    /// The text of a DAG file that is in no file, so messages name no line. `catalog` may hold its specs already.
     pub fn of_dag(name: &str, text: &str, mut catalog: Catalog, options: &KernelOptions) -> Result<Self> {
         let mut graph = Self::empty(name, options);
-        dag_file::read(&mut graph, text, &mut catalog)?;
+        dag_file::read(&mut graph, dag_file::lines(text).map(|(_, line)| (0, line)), &mut catalog)?;
         graph.with_launches_of(&catalog).checked()
     }
 
@@ -234,7 +244,7 @@ impl TaskGraph {
         if let Body::Kernels(own) = &self.body { own } else { &[] }
     }
 
-    fn launched(&self, node: usize) -> Option<&Launched> {
+    pub fn launched(&self, node: usize) -> Option<&Launched> {
         self.launches().get(self.nodes[node].launch).map(|own| &**own)
     }
 }

@@ -26,6 +26,15 @@ pub(crate) struct KernelOptions {
     pub executes: bool,
 }
 
+/// The value of `--define`. As with a compiler's `-D`, a name alone stands for 1.
+pub(crate) fn macro_definition(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').unwrap_or((text, "1"));
+    if name.trim().is_empty() {
+        return Err("expected NAME or NAME=VALUE".into());
+    }
+    Ok((name.trim().into(), value.into()))
+}
+
 impl KernelOptions {
     pub fn unused_macros(&self, file: &str) -> Option<Warning> {
         let message = "A spec has its macros in `macros_values`, and takes no --define.";
@@ -77,7 +86,7 @@ impl ReadOptions {
         Ok(self)
     }
 
-    /// Keeps a task on one device, or on `cpu` or `gpu`, under any policy.
+    /// Keeps a task on one device, or on `cpu` or `gpu`, under any policy. `any` lifts a pin that the file has.
     pub fn pin(mut self, task: &str, device: &str) -> Self {
         self.of_kernels.pins.push((task.trim().into(), device.trim().into()));
         self

@@ -137,6 +137,14 @@ impl TaskGraph {
             };
             pins[*places.get(id.as_str()).ok_or_else(absent)?] = Some(device.as_str());
         }
+        let machine = machine.cloned().unwrap_or_else(default_machine);
+        let has_device = |name: &str| {
+            machine.description.processors.iter().any(|processor| {
+                let kind = if processor.is_gpu { "gpu" } else { "cpu" };
+                processor.name.eq_ignore_ascii_case(name) || kind.eq_ignore_ascii_case(name)
+            })
+        };
+        let pin_warnings = self.add_saved_pins(&mut pins, has_device);
         let shares = |(index, node): (usize, &Node)| match (
             pins[index].or(node.device.as_deref().filter(|_| as_given)),
             node.partition,
@@ -157,10 +165,9 @@ impl TaskGraph {
         let shares = self.nodes.iter().enumerate().map(shares).collect::<Result<Vec<_>>>()?.concat();
         let mut posed = match &self.body {
             Body::Tasks { devices, bandwidth } => self.pose_tasks(devices, *bandwidth),
-            Body::Kernels(launches) => {
-                self.pose_kernels(launches, machine.cloned().unwrap_or_else(default_machine), &shares)?
-            }
+            Body::Kernels(launches) => self.pose_kernels(launches, machine, &shares)?,
         };
+        posed.warnings.extend(pin_warnings);
         for (task, (node, _, place)) in shares.iter().enumerate() {
             let placed = |error: Diagnostic| {
                 self.error_at(self.nodes[*node].line, error.about(&format!("task {}", self.nodes[*node].id)))

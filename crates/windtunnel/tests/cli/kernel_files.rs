@@ -129,3 +129,67 @@ fn a_task_graph_of_version_1_is_scheduled_run_and_written() {
     assert!(desk.read("gantt.svg").contains(">&lt;b&gt;&amp;<") && !desk.read("gantt.svg").contains("<b>"));
     desk.survives_damage("tasks", "tasks");
 }
+
+#[test]
+fn the_pins_of_a_drawing_hold_in_every_command() {
+    // The times are those of `data_stays_on_a_device_or_goes_through_the_host`.
+    const FREE: f64 = 8.1 + 12.0 + 12.0 + 4.1;
+    const PINNED: f64 = 8.1 + 12.0 + 4.1 + 51.0;
+    let desk = with_node(&[10, 10], "0 2->1 0");
+    let plain = desk.read("dag");
+    let draw = |drawing: &str| desk.write("dag", format!("{plain}# studio version 1 {drawing}\n"));
+    let check = |line: &str, millis: f64, warnings: &[&str]| {
+        let result = desk.json(&format!("{line} {TIMED} --policy all-gpu"));
+        assert_near(1e3 * number(&result["time_s"]), millis, 1e-9);
+        let of_pins = codes(&result).into_iter().filter(|code| ["saved-pin", "ignored-setting"].contains(code));
+        assert_eq!(Vec::from_iter(of_pins), warnings, "{line}");
+    };
+    draw(r#"{"1":{"at":[24.0,24.0],"pin":"cpu"},"7":{"pin":"cpu"}}"#);
+    desk.text("convert dag --to dag --output converted");
+    for line in ["schedule dag", "run dag", "schedule converted"] {
+        check(line, PINNED, &["saved-pin"]);
+    }
+    check("schedule dag --pin 1=cpu", PINNED, &[]);
+    check("schedule dag --pin 1=gpu", FREE, &[]);
+    check("schedule dag --pin 1=any", FREE, &[]);
+    for unusable in [r#"{"1":{"pin":"gpu7"}}"#, r#"{"1":{"pin":"cp"#] {
+        draw(unusable);
+        check("schedule dag", FREE, &["ignored-setting"]);
+    }
+}
+
+#[test]
+fn a_file_never_stands_for_a_built_in_kernel_unnoticed() {
+    let desk = Desk::new();
+    let schedule = |spec: &str| {
+        desk.write("dag", format!("0 {spec} {{}}\n"));
+        desk.json("schedule dag")
+    };
+    let built_in = schedule("add.json")["time_s"].clone();
+    desk.write("add.cl", "__kernel void add(__global float *x) { x[get_global_id(0)] += 1; }");
+    desk.text("kernel spec add.cl --output add.json");
+    let mine = desk.json("schedule add.json")["time_s"].clone();
+    assert_ne!(mine, built_in);
+    for (spec, time, is_warned_of) in [
+        ("built-in:add", &built_in, false),
+        ("./add.json", &mine, false),
+        ("add.json", &mine, true),
+        ("add", &mine, true),
+    ] {
+        let result = schedule(spec);
+        assert_eq!(&result["time_s"], time, "{spec}");
+        assert_eq!(result["tasks"][0]["kernel"], "add");
+        assert_eq!(codes(&result).contains(&"shadowed-kernel"), is_warned_of, "{spec}");
+    }
+    desk.write("dag", "0 ./softmax.json {}\n");
+    desk.fails("schedule dag", 2, &["no kernel `./softmax.json`"]);
+}
+
+#[test]
+fn a_macro_with_no_value_is_one() {
+    let desk = Desk::new();
+    desk.write("k.cl", "#if SINGLE == 1\n__kernel void zero(__global float *x) { x[get_global_id(0)] = 0; }\n#endif\n");
+    assert_eq!(desk.json("kernel inspect k.cl --define SINGLE")["kernels"][0]["name"], "zero");
+    assert_eq!(desk.json("kernel spec k.cl --define SINGLE")["macros_values"]["SINGLE"], "1");
+    desk.text("kernel run k.cl --define SINGLE --fidelity functional");
+}

@@ -3,11 +3,11 @@
 import { html, svg } from "../../dom";
 import { fileName, si } from "../../format";
 import { button, Notice } from "../controls";
-import { type Edge, type Node, state } from "../state";
+import { type Edge, isEqual, type Node, type Point } from "./graph";
+import { kernelOf, type Port, portsOf } from "./kernels";
 import { heightOf, MARGIN, portAt, WIDTH } from "./layout";
-import { change, choose, cycleThrough, endsOf, isSame, kernelOf, nodeWith, type Port, portsOf, view } from "./model";
+import { change, choose, cycleThrough, drawing, endsOf, nodeWith, view } from "./model";
 
-type Point = [number, number];
 const STEP = 12;
 /** A pointer that moves no further has clicked. */
 const SLOP = 3;
@@ -25,6 +25,9 @@ export class Canvas {
   private readonly wires = svg("svg", { class: "wires" });
   private readonly loose = svg("path", { class: "loose" });
   private zoom = 1;
+  /** What is drawn. Drawing it again without need would take the elements from under a click or a drag. */
+  private shown: unknown[] = [];
+  private isDragging = false;
   /** The output from which an edge is being drawn. */
   private start: [node: number, position: number] | null = null;
 
@@ -52,7 +55,7 @@ export class Canvas {
   }
 
   private size(): Point {
-    const far = (of: (node: Node) => number): number => Math.max(0, ...state.graph.nodes.map(of)) + MARGIN;
+    const far = (of: (node: Node) => number): number => Math.max(0, ...drawing.graph.nodes.map(of)) + MARGIN;
     return [far((own) => (own.at?.[0] ?? 0) + WIDTH), far((own) => (own.at?.[1] ?? 0) + heightOf(own))];
   }
 
@@ -113,7 +116,7 @@ export class Canvas {
     const [edge, cycle]: [Edge, number[] | null] = [[...this.start, to, input], cycleThrough(this.start[0], to)];
     this.cancel();
     if (cycle) return this.notice.show(`That would close a cycle: ${[edge[0], ...cycle].join(" → ")}.`);
-    change((graph) => graph.edges.some((own) => isSame(own, edge)) || graph.edges.push(edge));
+    change((graph) => graph.edges.some((own) => isEqual(own, edge)) || graph.edges.push(edge));
   }
 
   private port(node: Node, side: "inputs" | "outputs", own: Port): HTMLElement {
@@ -186,7 +189,12 @@ export class Canvas {
         Object.assign(element.style, { left: `${own.at[0]}px`, top: `${own.at[1]}px` });
         this.drawEdges();
       };
-      this.follow(event, drag, () => settle(own.at ?? [x, y]));
+      this.isDragging = true;
+      this.follow(event, drag, () => {
+        this.isDragging = false;
+        this.shown = [];
+        settle(own.at ?? [x, y]);
+      });
     });
     element.addEventListener("keydown", (event) => {
       const way = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1], Enter: [0, 0] }[
@@ -205,7 +213,7 @@ export class Canvas {
     if (!from || !to) return [];
     const [start, end] = [portAt(from, "outputs", own[1]), portAt(to, "inputs", own[3])];
     const isUnequal = given?.bytes !== taken?.bytes;
-    const isChosen = view.selection !== null && "edge" in view.selection && isSame(view.selection.edge, own);
+    const isChosen = view.selection !== null && "edge" in view.selection && isEqual(view.selection.edge, own);
     const label = `Edge from ${given?.name ?? "?"} of node ${own[0]} to ${taken?.name ?? "?"} of node ${own[2]}${isUnequal ? ", whose sizes differ" : ""}`;
     const element = svg(
       "g",
@@ -236,16 +244,20 @@ export class Canvas {
   }
 
   private drawEdges(): void {
-    this.wires.replaceChildren(...state.graph.edges.flatMap((own) => this.edge(own)), this.loose);
+    this.wires.replaceChildren(...drawing.graph.edges.flatMap((own) => this.edge(own)), this.loose);
   }
 
   draw(): void {
+    const { graph } = drawing;
+    const shown = [graph, JSON.stringify([graph, view.selection, this.zoom]), ...graph.nodes.map(kernelOf)];
+    if (this.isDragging || shown.every((part, index) => part === this.shown[index])) return;
+    this.shown = shown;
     const focused = this.sheet.contains(document.activeElement) && (document.activeElement as HTMLElement).dataset.key;
     const [width, height] = this.size();
     Object.assign(this.extent.style, { width: `${width * this.zoom}px`, height: `${height * this.zoom}px` });
     this.sheet.style.transform = `scale(${this.zoom})`;
     this.drawEdges();
-    this.sheet.replaceChildren(...state.graph.nodes.map((own) => this.node(own)), this.wires);
+    this.sheet.replaceChildren(...drawing.graph.nodes.map((own) => this.node(own)), this.wires);
     this.begin(this.start && nodeWith(this.start[0]) ? this.start : null);
     const again = [...this.sheet.querySelectorAll<HTMLElement>("[data-key]")].find(
       (own) => own.dataset.key === focused,

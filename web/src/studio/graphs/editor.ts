@@ -1,199 +1,290 @@
-// The editor of kernel graphs: its tools, its files and its keys.
+// The editor of kernel graphs: its parts, its tools and its keys.
 
-import type { Run } from "../../data";
 import { html } from "../../dom";
-import { ask, messageOf } from "../api";
-import { button, type Choice, field, fillSelect, input, invitation, row, select } from "../controls";
-import { type Edge, folder, type Graph, type Node, refreshFolder, state } from "../state";
+import { button, invitation, Notice, problem, row } from "../controls";
 import { Canvas } from "./canvas";
+import { readAgain, watchFiles } from "./disk";
+import { commitDrafts, discardDraft } from "./drafts";
+import type { Draft } from "./drawing";
+import { Files, prepare } from "./files";
+import { type Edge, emptyGraph, type Graph, newNode, nextId, type Point } from "./graph";
 import { Inspector } from "./inspector";
+import { describe, describeAll, type Entry } from "./kernels";
 import { freePlace, layOut, WIDTH } from "./layout";
-import { DRAGGED, type Entry, library } from "./library";
+import { DRAGGED, library } from "./library";
 import {
   change,
   choose,
-  describe,
-  describeAll,
-  forgetKernels,
-  isSaved,
+  drawing,
+  inTurn,
+  keepAgain,
   listen,
+  liveDrafts,
   removeSelection,
+  start,
   tell,
   travel,
   view,
 } from "./model";
+import { explain } from "./requests";
 import { Schedules } from "./schedules";
+import { Shelf } from "./shelf";
+import { restoreSettings } from "./storage";
 
-function newNode(id: number, spec: string, edited: Node["edited"] = null): Node {
-  return { id, spec, edited, variables: {}, partition: null, pin: null, at: null };
+interface Example {
+  kernels: string[];
+  edges: Edge[];
 }
 
-function example(kernels: string[], ...edges: Edge[]): Omit<Graph, "file"> {
-  return { nodes: kernels.map((name, id) => newNode(id, `${name}.json`)), edges };
-}
-
-const EXAMPLES = {
-  Attention: example(
-    ["matmul_tiled", "matmul_tiled", "matmul_tiled", "attention_scores", "softmax", "matmul_tiled"],
-    [0, 2, 3, 0],
-    [1, 2, 3, 1],
-    [3, 2, 4, 0],
-    [4, 1, 5, 0],
-    [2, 2, 5, 1],
-  ),
-  "An image filter": example(
-    ["convolve", "stencil_5", "transpose", "add"],
-    [0, 2, 1, 0],
-    [0, 2, 2, 0],
-    [1, 1, 3, 0],
-    [2, 1, 3, 1],
-  ),
+const EXAMPLES: Record<string, Example> = {
+  Attention: {
+    kernels: ["matmul_tiled", "matmul_tiled", "matmul_tiled", "attention_scores", "softmax", "matmul_tiled"],
+    edges: [
+      [0, 2, 3, 0],
+      [1, 2, 3, 1],
+      [3, 2, 4, 0],
+      [4, 1, 5, 0],
+      [2, 2, 5, 1],
+    ],
+  },
+  "An image filter": {
+    kernels: ["convolve", "stencil_5", "transpose", "add"],
+    edges: [
+      [0, 2, 1, 0],
+      [0, 2, 2, 0],
+      [1, 1, 3, 0],
+      [2, 1, 3, 1],
+    ],
+  },
 };
 
-export function graphEditor(): HTMLElement {
-  const [canvas, inspector] = [new Canvas(), new Inspector()];
-  const schedules = new Schedules((devices) => inspector.offer(devices));
-  const attempt = (notice: { show: (message?: string) => void }, act: () => Promise<void>): void => {
-    notice.show();
-    act().catch((error: unknown) => notice.show(messageOf(error)));
-  };
+function graphOf({ kernels, edges }: Example): Graph {
+  const nodes = kernels.map((name, id) => newNode(id, `built-in:${name}`));
+  return { ...emptyGraph(), nodes, edges: structuredClone(edges) };
+}
 
-  const add = (entry: Entry, at?: [number, number]): void =>
-    attempt(canvas.notice, async () => {
+/** Such as `Ctrl+Shift+z` or `delete`. */
+function keyName(event: KeyboardEvent): string {
+  const hasControl = event.ctrlKey || event.metaKey;
+  return `${hasControl ? "Ctrl+" : ""}${hasControl && event.shiftKey ? "Shift+" : ""}${event.key.toLowerCase()}`;
+}
+
+class Editor {
+  readonly root = html("main", { class: "editor" });
+  private readonly settings = restoreSettings();
+  private readonly notice = new Notice();
+  private readonly refusedEdits = html("div");
+  private readonly storageNotice = new Notice();
+  private readonly canvas = new Canvas();
+  private readonly inspector = new Inspector({
+    add: (entry) => this.add(entry),
+    commit: () => void inTurn(() => this.commit(liveDrafts().filter(({ error }) => !error))),
+    remove: () => this.perform(removeSelection),
+  });
+  private readonly schedules = new Schedules(this.settings, (devices) => this.inspector.offer(devices));
+  private readonly kernels = library(
+    this.settings,
+    (entry) => this.add(entry),
+    (entry) => this.inspector.preview(entry),
+  );
+  private readonly files = new Files({
+    perform: (act) => this.perform(act),
+    showDrawing: (remark) => {
+      this.canvas.cancel();
+      this.canvas.scale();
+      this.canvas.notice.show(remark);
+      this.shelf.draw();
+    },
+  });
+  private readonly shelf = new Shelf((kept) => this.perform(() => this.files.show(kept)));
+  private readonly undo = button("Undo", () => this.step("past"));
+  private readonly redo = button("Redo", () => this.step("future"));
+  private readonly tools = [
+    button("Lay out", () => this.perform(() => this.layOut())),
+    button("Clear", () => this.perform(() => this.replaceGraph(emptyGraph()))),
+  ];
+  private readonly welcome = invitation(
+    "Draw a graph of kernels",
+    "Add kernels from the left, and drag from one's output to another's input. Or start from an example.",
+    ...Object.entries(EXAMPLES).map(([label, example]) =>
+      button(label, () => this.perform(() => this.replaceGraph(graphOf(example)))),
+    ),
+  );
+  private readonly zoom = row(
+    button("−", () => this.canvas.scale(0.8), { "aria-label": "Zoom out" }),
+    button("+", () => this.canvas.scale(1.25), { "aria-label": "Zoom in" }),
+    button("Fit", () => this.canvas.scale()),
+  );
+  private shownRefusals = "";
+  private shownId = "";
+
+  constructor() {
+    const { canvas, files } = this;
+    const stage = html("div", { class: "card stage" }, canvas.scroller, this.welcome, canvas.notice.root, this.zoom);
+    const gap = html("span", { class: "gap" });
+    const alerts = [this.notice.root, this.storageNotice.root, files.alert, this.shelf.root];
+    this.root.append(
+      html(
+        "div",
+        {},
+        html("div", { class: "row settings" }, ...files.controls, gap, this.undo, this.redo, ...this.tools),
+        ...alerts,
+      ),
+      // A refusal comes as a field is left, so above the columns it would move them from under a click.
+      html("div", {}, html("div", { class: "columns" }, this.kernels, stage, this.inspector.root), this.refusedEdits),
+      this.schedules.root,
+    );
+    stage.addEventListener("drop", (event) => this.drop(event));
+    window.addEventListener("keydown", (event) => this.press(event));
+    window.addEventListener("storage", () => {
+      keepAgain();
+      this.shelf.draw();
+    });
+    window.addEventListener("beforeunload", (event) => {
+      if (drawing.isUnsaved && !view.isKept) event.preventDefault();
+    });
+    listen(() => this.draw());
+    this.draw();
+    this.perform(async () => {
+      await prepare(drawing);
+      tell();
+      canvas.scale();
+      await readAgain();
+    });
+    watchFiles(this.root);
+  }
+
+  /** Runs `act` after all that was asked before it, and after all that is typed has been tried. */
+  private perform(act: () => void | Promise<void>): void {
+    inTurn(async () => {
+      this.notice.show();
+      await this.commit(liveDrafts());
+      await act();
+    }).catch((error: unknown) => this.notice.show(explain(error)));
+  }
+
+  private async commit(drafts: Draft[]): Promise<void> {
+    const remark = await commitDrafts(drafts);
+    if (remark) this.canvas.notice.show(remark);
+  }
+
+  private step(way: "past" | "future"): void {
+    this.perform(() => {
+      this.canvas.notice.show();
+      travel(way);
+    });
+  }
+
+  private add(entry: Entry, at?: Point): void {
+    this.perform(async () => {
       const node = newNode(0, entry.spec, entry.edited);
       await describe(node);
       change((graph) => {
-        Object.assign(node, {
-          id: Math.max(-1, ...graph.nodes.map((own) => own.id)) + 1,
-          at: at ?? freePlace(graph, canvas.scroller.clientWidth),
-        });
+        node.id = nextId(graph.nodes);
+        node.at = at ?? freePlace(graph, this.canvas.scroller.clientWidth);
+        // The number may have been that of a node which was removed.
+        drawing.drafts = drawing.drafts.filter((draft) => draft.node !== node.id || draft.lineage !== graph.lineage);
         graph.nodes.push(node);
         view.selection = { node: node.id };
       });
     });
-
-  /** As one step of undo, so the drawing that it replaces is not lost. */
-  async function load(graph: Graph): Promise<void> {
-    await describeAll(graph);
-    if (graph.nodes.some((own) => !own.at)) layOut(graph);
-    view.selection = null;
-    change((own) => Object.assign(own, graph));
-    canvas.scale();
   }
 
-  const graphFiles = (): Choice[] => [
-    ["", folder.files.graphs.length ? "Choose a file…" : "No DAG file here"],
-    ...folder.files.graphs,
-  ];
-  const open = (file: string): void =>
-    attempt(opening.notice, async () => {
-      forgetKernels();
-      opening.control.value = "";
-      const { graph, warnings } = await ask<{ graph: Graph; warnings: Run["warnings"] }>("open", { file });
-      await load(graph);
-      [state.saved, owned] = [JSON.stringify(state.graph), file];
-      tell();
-      canvas.notice.show(warnings.find((own) => ["guessed-dialect", "lossy-conversion"].includes(own.code))?.message);
-    });
-  const opening = field("Open", select(graphFiles(), "", open));
+  private layOut(): void {
+    change(layOut);
+    this.canvas.scale();
+  }
 
-  /** The file that may be replaced without asking. */
-  let owned = state.saved && (JSON.parse(state.saved) as Graph).file;
-  const save = (): void =>
-    attempt(name.notice, async () => {
-      const graph = structuredClone(state.graph);
-      if (!(await ask<boolean>("save", { graph, replaces: owned === graph.file }))) {
-        owned = graph.file;
-        throw new Error(`\`${graph.file}\` is there already. Save again to replace it.`);
-      }
-      [state.saved, owned] = [JSON.stringify(graph), graph.file];
-      await refreshFolder();
-      fillSelect(opening.control, graphFiles(), "");
-      tell();
-    });
-  const name = field(
-    "File",
-    input(state.graph.file, (file) => ((state.graph.file = file), name.notice.show(), tell())),
-  );
+  /** As one step of undo, so the graph that it replaces is not lost. */
+  private async replaceGraph(next: Graph): Promise<void> {
+    await describeAll(next.nodes);
+    layOut(next);
+    view.selection = null;
+    change((graph) => Object.assign(graph, next));
+    this.canvas.cancel();
+    this.canvas.scale();
+  }
 
-  const status = html("span", { class: "note", role: "status" });
-  const [undo, redo] = [button("Undo", () => travel("past")), button("Redo", () => travel("future"))];
-  const needNodes = [
-    button("Save", save, { class: "primary" }),
-    button("Lay out", () => (change(layOut), canvas.scale())),
-    button("Clear", () => ((view.selection = null), change((graph) => Object.assign(graph, { nodes: [], edges: [] })))),
-  ];
-  const examples = Object.entries(EXAMPLES).map(([label, own]) =>
-    button(label, () => void load({ file: state.graph.file, ...structuredClone(own) })),
-  );
-  const welcome = invitation(
-    "Draw a graph of kernels",
-    "Add kernels from the left, and drag from one's output to another's input. Or start from an example.",
-    ...examples,
-  );
-  const zoom = row(
-    button("−", () => canvas.scale(0.8), { "aria-label": "Zoom out" }),
-    button("+", () => canvas.scale(1.25), { "aria-label": "Zoom in" }),
-    button("Fit", () => canvas.scale()),
-  );
-  const stage = html("div", { class: "card stage" }, canvas.scroller, welcome, canvas.notice.root, zoom);
-  const kernels = library(add, (entry) => (choose(null), void inspector.preview(entry, () => add(entry))));
-  const root = html(
-    "main",
-    { class: "editor" },
-    html(
-      "div",
-      { class: "row settings" },
-      opening.root,
-      name.root,
-      needNodes[0],
-      status,
-      html("span", { class: "gap" }),
-      undo,
-      redo,
-      ...needNodes.slice(1),
-    ),
-    html("div", { class: "columns" }, kernels, stage, inspector.root),
-    schedules.root,
-  );
+  private drop(event: DragEvent): void {
+    const text = event.dataTransfer?.getData(DRAGGED);
+    if (!text) return;
+    const [x, y] = this.canvas.pointOf(event);
+    this.add(JSON.parse(text) as Entry, [Math.max(8, Math.round(x - WIDTH / 2)), Math.max(8, Math.round(y - 16))]);
+  }
 
-  stage.addEventListener("drop", (event) => {
-    const [text, [x, y]] = [event.dataTransfer?.getData(DRAGGED), canvas.pointOf(event)];
-    if (text) add(JSON.parse(text) as Entry, [Math.max(8, Math.round(x - WIDTH / 2)), Math.max(8, Math.round(y - 16))]);
-  });
-  window.addEventListener("keydown", (event) => {
-    const isTyping = (event.target as Element).closest("textarea, select, input:not([type=checkbox])");
-    const key = `${event.ctrlKey || event.metaKey ? "Ctrl+" : ""}${event.shiftKey && event.key.length === 1 && event.key !== "/" ? "Shift+" : ""}${event.key.toLowerCase()}`;
-    const whileDrawing: Record<string, () => void> = {
-      "Ctrl+z": () => travel("past"),
-      "Ctrl+Shift+z": () => travel("future"),
-      "Ctrl+y": () => travel("future"),
-      delete: removeSelection,
-      backspace: removeSelection,
-      escape: () => (canvas.cancel(), choose(null)),
-      "/": () => kernels.querySelector("input")?.focus(),
+  private press(event: KeyboardEvent): void {
+    if (!this.root.isConnected) return;
+    const anywhere = { "Ctrl+s": () => this.files.save() };
+    const outsideText = {
+      "Ctrl+z": () => this.step("past"),
+      "Ctrl+Shift+z": () => this.step("future"),
+      "Ctrl+y": () => this.step("future"),
     };
-    const act = key === "Ctrl+s" ? save : !isTyping && whileDrawing[key];
-    if (!act || !root.isConnected) return;
+    const outsideFields = {
+      delete: () => this.perform(removeSelection),
+      backspace: () => this.perform(removeSelection),
+      escape: () => {
+        this.canvas.cancel();
+        choose(null);
+      },
+      "/": () => this.kernels.querySelector("input")?.focus(),
+    };
+    const target = event.target as Element;
+    const isInText = target.closest("textarea, input:not([type=checkbox])") !== null;
+    const isInField = isInText || target.closest("select") !== null;
+    const keys: Record<string, () => void> = {
+      ...anywhere,
+      ...(!isInText && outsideText),
+      ...(!isInField && outsideFields),
+    };
+    const act = keys[keyName(event)];
+    if (!act) return;
     event.preventDefault();
     act();
-  });
-  listen(() => {
-    const isEmpty = state.graph.nodes.length === 0;
-    [welcome.hidden, zoom.hidden, undo.disabled, redo.disabled] = [
-      !isEmpty,
-      isEmpty,
-      !state.past.length,
-      !state.future.length,
-    ];
-    needNodes.forEach((own) => (own.disabled = isEmpty));
-    status.textContent = isEmpty ? "" : isSaved() ? "Saved" : "Not saved to its file";
-    if (name.control.value.trim() !== state.graph.file) name.control.value = state.graph.file;
-    canvas.draw();
-    inspector.draw();
-    schedules.update();
-  });
-  tell();
-  void describeAll().then(() => (tell(), canvas.scale()));
-  return root;
+  }
+
+  private drawRefusals(): void {
+    const refused = liveDrafts().filter(({ error }) => error);
+    const key = JSON.stringify(refused);
+    if (key === this.shownRefusals) return;
+    this.shownRefusals = key;
+    const item = (draft: Draft): HTMLElement =>
+      html(
+        "div",
+        { class: "question" },
+        problem(`An edit of node ${draft.node} is not part of the graph: ${draft.error}`),
+        row(
+          button("Show the edit", () => this.inspector.reveal(draft)),
+          button("Discard the edit", () => {
+            this.notice.show();
+            discardDraft(draft);
+          }),
+        ),
+      );
+    this.refusedEdits.replaceChildren(...refused.map(item));
+  }
+
+  private draw(): void {
+    const isEmpty = drawing.graph.nodes.length === 0;
+    this.welcome.hidden = !isEmpty;
+    this.zoom.hidden = isEmpty;
+    this.undo.disabled = drawing.past.length === 0;
+    this.redo.disabled = drawing.future.length === 0;
+    for (const tool of this.tools) tool.disabled = isEmpty;
+    const isAtRisk = drawing.isUnsaved && !view.isKept;
+    this.storageNotice.show(isAtRisk ? "The browser cannot keep this drawing. Save it before you close the tab." : "");
+    // A drawing gets another id when it parts from that of another tab, which then belongs on the shelf.
+    if (this.shownId !== drawing.id) this.shelf.draw();
+    this.shownId = drawing.id;
+    this.drawRefusals();
+    this.files.draw();
+    this.canvas.draw();
+    this.inspector.draw();
+    this.schedules.update();
+  }
+}
+
+export function graphEditor(): HTMLElement {
+  start();
+  return new Editor().root;
 }

@@ -3,26 +3,31 @@
 import { type Child, empty, html, table } from "../../dom";
 import { count, si } from "../../format";
 import { withCode } from "../../views/summary";
-import { messageOf } from "../api";
-import {
-  button,
-  type Choice,
-  type Field,
-  field,
-  fillSelect,
-  input,
-  problem,
-  row,
-  select,
-  tabs,
-  textarea,
-} from "../controls";
-import type { Edge, Node } from "../state";
-import type { Entry } from "./library";
-import { change, describe, endsOf, type Kernel, kernelOf, nodeWith, removeSelection, view } from "./model";
+import { button, type Choice, type Field, field, fillSelect, problem, row, select, tabs } from "../controls";
+import { onFilesChanged } from "./disk";
+import { draftOf, itemsOf, textOf, type, valueIn } from "./drafts";
+import type { Draft, Target } from "./drawing";
+import { type Edge, isEqual, newNode, type Node } from "./graph";
+import { describeAll, type Entry, forgetKernels, type Kernel, kernelOf } from "./kernels";
+import { change, choose, drawing, endsOf, liveDrafts, nodeWith, view } from "./model";
 
-type Spec = Record<string, unknown>;
-const LISTS = {
+interface Actions {
+  add: (entry: Entry) => void;
+  /** The user has finished with a field. */
+  commit: () => void;
+  remove: () => void;
+}
+
+interface FieldPlan {
+  label: string;
+  target: Target;
+  placeholder?: string;
+}
+
+const TABS = { variables: "Variables", form: "Form", json: "JSON", source: "Source" };
+type Tab = keyof typeof TABS;
+const TAB_OF_KIND: Record<Target["kind"], Tab> = { variable: "variables", key: "form", json: "json" };
+const ROLES = {
   inputBuffers: "input",
   outputBuffers: "output",
   ioBuffers: "input and output",
@@ -36,76 +41,155 @@ const KEYS: [string, string][] = [
   ["Ctrl+S", "Save"],
 ];
 
-function source(own: Kernel): HTMLElement {
+function source(kernel: Kernel): HTMLElement {
   return html(
     "div",
     {},
-    html("p", { class: "note" }, own.source.file),
-    html("pre", { class: "source", tabindex: 0 }, own.source.text),
+    html("p", { class: "note" }, kernel.source.file),
+    html("pre", { class: "source", tabindex: 0 }, kernel.source.text),
   );
 }
 
-function pinsAmong(devices: string[]): Choice[] {
-  return [["", "Wherever the policy likes"], ...new Set(["cpu", "gpu", ...devices])];
+function facts(kernel: Kernel): HTMLElement {
+  const ports = [...new Map([...kernel.inputs, ...kernel.outputs].map((port) => [port.position, port])).values()];
+  return html(
+    "div",
+    { class: "facts" },
+    table(
+      [count(kernel.work_items, "work-item"), "Size>"],
+      ports.map((port) => [html("code", {}, port.name), si(port.bytes, "B")]),
+    ),
+    ...kernel.warnings.map((warning) => html("p", { class: "note" }, ...withCode(warning.message))),
+  );
+}
+
+/** With those that the node sets and its spec does not use, so that they can be emptied. */
+function variableFields(node: Node, kernel: Kernel | undefined): FieldPlan[] {
+  const names = new Set([...Object.keys(kernel?.variables ?? {}), ...Object.keys(node.variables)]);
+  return [...names].map((name) => ({
+    label: name,
+    target: { kind: "variable", name },
+    placeholder: kernel?.variables[name],
+  }));
+}
+
+function formFields(kernel: Kernel): FieldPlan[] {
+  const plans: FieldPlan[] = [
+    { label: "Work-items in all", target: { kind: "key", key: "globalWorkSize" } },
+    { label: "In a group", target: { kind: "key", key: "localWorkSize" } },
+  ];
+  for (const [list, role] of Object.entries(ROLES)) {
+    for (const [index, item] of itemsOf(kernel.spec, list).entries()) {
+      const name = kernel.arguments[Number(valueIn(item, "pos"))] ?? "";
+      const label = role ? `Elements of ${name} (${role})` : `Value of ${name}`;
+      plans.push({ label, target: { kind: "key", key: role ? "size" : "value", list, index } });
+    }
+  }
+  return plans;
+}
+
+/** A kernel that cannot be read keeps the fields that may mend it. */
+function fieldsOf(tab: Tab, node: Node, kernel: Kernel | undefined): FieldPlan[] {
+  if (tab === "variables") return variableFields(node, kernel);
+  if (tab === "form" && kernel) return formFields(kernel);
+  if (tab === "json" && (kernel || node.edited || liveDrafts().some((draft) => draft.node === node.id)))
+    return [{ label: "Its spec, which is read when you leave the field", target: { kind: "json" } }];
+  return [];
+}
+
+/** A part of the page that is made again only when its key changes, so that it keeps the caret and takes a click. */
+class Part {
+  readonly root = html("div");
+  private key: string | null = null;
+
+  show(key: unknown, make: () => Child[]): void {
+    if (JSON.stringify(key) === this.key) return;
+    this.key = JSON.stringify(key);
+    this.root.replaceChildren(...make().filter((child) => child instanceof Element));
+  }
 }
 
 export class Inspector {
-  readonly root = html("section", { class: "card inspector" });
-  /** What it shows. It is drawn again only when that changes, and never for its own edits, which would lose the caret. */
-  private shown = "";
-  private tab: "variables" | "form" | "json" | "source" = "variables";
-  private pins: Choice[] = pinsAmong([]);
-  private pinning: HTMLSelectElement | null = null;
+  private readonly whole = new Part();
+  readonly root = html("section", { class: "card inspector" }, this.whole.root);
+  private readonly heading = new Part();
+  private readonly tabRow = new Part();
+  private readonly form = new Part();
+  private readonly details = new Part();
+  private readonly pinning = field(
+    "Runs on",
+    select([], "", (device) => this.pin(device)),
+  );
+  private tab: Tab = "variables";
+  private devices: string[] = [];
+  private shownPins = "";
+  private fields: { target: Target; shown: Field<HTMLInputElement | HTMLTextAreaElement>; error: string }[] = [];
+  /** Counts the times that another tab was chosen for the user. */
+  private reveals = 0;
 
-  /** A schedule may bring them while the user types, so nothing else is drawn again. */
+  constructor(private readonly actions: Actions) {
+    onFilesChanged(() => this.readPreview());
+  }
+
   offer(devices: string[]): void {
-    const pins = pinsAmong(devices);
-    if (this.pinning && String(pins) !== String(this.pins)) fillSelect(this.pinning, pins, this.pinning.value);
-    this.pins = pins;
+    this.devices = devices;
+    this.draw();
+  }
+
+  preview(entry: Entry): void {
+    forgetKernels();
+    choose({ preview: entry });
+    this.readPreview();
+  }
+
+  reveal(draft: Draft): void {
+    this.tab = TAB_OF_KIND[draft.target.kind];
+    this.reveals++;
+    choose({ node: draft.node });
+    this.fields.find(({ target }) => isEqual(target, draft.target))?.shown.control.focus();
   }
 
   draw(): void {
-    const own = view.selection;
-    const node = own && "node" in own ? nodeWith(own.node) : undefined;
-    if (this.shown === (this.shown = this.key(node))) return;
-    if (node) this.fill(...this.ofNode(node));
-    else if (own && "edge" in own) this.fill(...this.ofEdge(own.edge));
-    else
-      this.fill(
+    const { selection } = view;
+    if (!selection) {
+      this.whole.show(null, () => [
         html("h2", {}, "Nothing is selected"),
         empty("Select a kernel to set its sizes, or an edge to see what it moves."),
         table(["Keys", ""], KEYS),
-      );
-  }
-
-  async preview(entry: Entry, add: () => void): Promise<void> {
-    const title = html("h2", {}, entry.name);
-    try {
-      if (entry.error) throw new Error(entry.error);
-      const own = await describe({ spec: entry.spec, edited: entry.edited ?? null, variables: {} });
-      this.fill(
-        title,
-        html("p", { class: "note" }, entry.description),
-        row(button("Add to the graph", add, { class: "primary" })),
-        source(own),
-      );
-    } catch (error) {
-      this.fill(title, problem(messageOf(error)));
+      ]);
+    } else if ("edge" in selection) {
+      this.whole.show([selection, endsOf(selection.edge)], () => this.ofEdge(selection.edge));
+    } else if ("preview" in selection) {
+      const entry = selection.preview;
+      const kernel = entry.error ?? kernelOf(newNode(0, entry.spec, entry.edited));
+      this.whole.show([selection, kernel], () => this.ofEntry(entry, kernel));
+    } else {
+      const node = nodeWith(selection.node);
+      if (node) this.drawNode(node);
     }
   }
 
-  private key(node: Node | undefined): string {
-    return JSON.stringify([view.selection, node && { ...node, at: null }, typeof kernelOf(node)]);
+  private readPreview(): void {
+    const { selection } = view;
+    if (!selection || !("preview" in selection) || selection.preview.error) return;
+    void describeAll([newNode(0, selection.preview.spec, selection.preview.edited)]).then(() => this.draw());
   }
 
-  private fill(...children: Child[]): void {
-    this.root.replaceChildren(html("div", {}, ...children));
+  private ofEntry(entry: Entry, kernel: Kernel | string | undefined): Child[] {
+    const title = html("h2", {}, entry.name);
+    if (typeof kernel !== "object") return [title, kernel ? problem(kernel) : empty("Reading…")];
+    return [
+      title,
+      html("p", { class: "note" }, entry.description),
+      row(button("Add to the graph", () => this.actions.add(entry), { class: "primary" })),
+      source(kernel),
+    ];
   }
 
-  private ofEdge(own: Edge): Child[] {
-    const ends = endsOf(own);
+  private ofEdge(edge: Edge): Child[] {
+    const ends = endsOf(edge);
     const rows = ends.map((port, side) => [
-      `${side ? "To" : "From"} node ${own[2 * side]}`,
+      `${side ? "To" : "From"} node ${edge[2 * side]}`,
       html("code", {}, port?.name),
       port ? si(port.bytes, "B") : "?",
     ]);
@@ -116,136 +200,88 @@ export class Inspector {
         problem(
           "The two buffers differ in size. All of the first is moved; change a kernel's variables to make them agree.",
         ),
-      row(button("Remove", removeSelection)),
+      row(button("Remove", this.actions.remove)),
     ];
   }
 
-  /** A change counts only once the server has read it, so the graph always has its ports. */
-  private checked(id: number, own: Field, propose: (node: Node) => Partial<Node>): void {
-    own.control.addEventListener("change", () => {
-      const attempt = async (): Promise<void> => {
-        const node = nodeWith(id);
-        if (!node) return;
-        const changes = propose(node);
-        const kernel = await describe({ ...node, ...changes });
-        const has = (ports: Kernel["inputs"], position: number): boolean =>
-          ports.some((port) => port.position === position);
-        own.notice.show();
-        change((graph) => {
-          const now = Object.assign(nodeWith(id, graph) ?? node, changes);
-          graph.edges = graph.edges.filter(
-            (edge) =>
-              (edge[0] !== id || has(kernel.outputs, edge[1])) && (edge[2] !== id || has(kernel.inputs, edge[3])),
-          );
-          if (own.root.isConnected) this.shown = this.key(now);
-        });
-        this.root.querySelector(".facts")?.replaceWith(this.facts(kernel));
-      };
-      attempt().catch((error: unknown) => own.notice.show(messageOf(error)));
+  private pin(device: string): void {
+    const { selection } = view;
+    const node = selection && "node" in selection && nodeWith(selection.node);
+    if (node) change(() => (node.pin = device || null));
+  }
+
+  private drawNode(node: Node): void {
+    const described = kernelOf(node);
+    const kernel = typeof described === "object" ? described : undefined;
+    const failure = typeof described === "string" ? described : "";
+    this.whole.show("node", () => [
+      this.heading.root,
+      button("Remove", this.actions.remove, { class: "quiet corner" }),
+      this.pinning.root,
+      this.tabRow.root,
+      html("div", { role: "tabpanel" }, this.form.root, this.details.root),
+    ]);
+    this.heading.show([node.id, kernel?.name, kernel?.description, failure], () => [
+      html("h2", {}, kernel ? `Node ${node.id}: ${kernel.name}` : `Node ${node.id}`),
+      kernel?.description && html("p", { class: "note" }, kernel.description),
+      failure && problem(failure),
+    ]);
+    this.tabRow.show(this.reveals, () => [
+      tabs("Views of the kernel", TABS, this.tab, (tab) => {
+        this.tab = tab;
+        this.draw();
+      }),
+    ]);
+    this.drawPin(node);
+    this.drawFields(node, kernel);
+    this.details.show([this.tab === "source", described], () => {
+      if (!kernel) return [!failure && empty("Reading…")];
+      return [this.tab === "source" ? source(kernel) : facts(kernel)];
     });
   }
 
-  private facts(own: Kernel): HTMLElement {
-    const ports = [...new Map([...own.inputs, ...own.outputs].map((port) => [port.position, port])).values()];
-    return html(
-      "div",
-      { class: "facts" },
-      table(
-        [count(own.work_items, "work-item"), "Size>"],
-        ports.map((port) => [html("code", {}, port.name), si(port.bytes, "B")]),
-      ),
-      ...own.warnings.map((warning) => html("p", { class: "note" }, ...withCode(warning.message))),
-    );
+  private drawPin(node: Node): void {
+    const key = JSON.stringify([this.devices, node.id, node.pin]);
+    if (key === this.shownPins) return;
+    this.shownPins = key;
+    const choices: Choice[] = [["", "Wherever the policy likes"], ...new Set(["cpu", "gpu", ...this.devices])];
+    fillSelect(this.pinning.control, choices, node.pin ?? "");
   }
 
-  private variables(node: Node, kernel: Kernel): HTMLElement {
-    const one = ([name, fallback]: [string, string]): HTMLElement => {
-      const own = field(
-        name,
-        input(node.variables[name] ?? "", () => undefined, { placeholder: fallback }),
-      );
-      this.checked(node.id, own, (now) => ({
-        variables: Object.fromEntries(
-          Object.entries({ ...now.variables, [name]: own.control.value.trim() }).filter(([, value]) => value),
-        ),
-      }));
-      return own.root;
-    };
-    const all = Object.entries(kernel.variables);
-    return all.length ? html("div", { class: "fields two" }, ...all.map(one)) : empty("Its spec has no variables.");
+  private drawFields(node: Node, kernel: Kernel | undefined): void {
+    const plans = fieldsOf(this.tab, node, kernel);
+    const hasNoVariables = this.tab === "variables" && kernel !== undefined && plans.length === 0;
+    this.form.show([drawing.graph.lineage, node.id, plans, hasNoVariables], () => {
+      this.fields = plans.map((plan) => ({ target: plan.target, shown: this.makeField(node.id, plan), error: "" }));
+      const roots = this.fields.map(({ shown }) => shown.root);
+      const sideBySide = this.tab === "json" ? [] : roots.splice(0, this.tab === "form" ? 2 : roots.length);
+      return [
+        hasNoVariables && empty("Its spec has no variables."),
+        html("div", { class: "fields two" }, ...sideBySide),
+        ...roots,
+      ];
+    });
+    for (const entry of this.fields) {
+      const draft = draftOf(node, entry.target);
+      const text = draft?.text ?? textOf(node, entry.target);
+      const error = draft?.error ?? "";
+      if (entry.shown.control.value !== text) entry.shown.control.value = text;
+      if (entry.error !== error) entry.shown.notice.show(error);
+      entry.error = error;
+    }
   }
 
-  private form(node: Node, kernel: Kernel): HTMLElement {
-    const one = (label: string, key: string, holder: (spec: Spec) => Spec): HTMLElement => {
-      const own = field(
-        label,
-        input(String(holder(kernel.spec)[key] ?? ""), () => undefined),
-      );
-      this.checked(node.id, own, (now) => {
-        const edited = structuredClone(now.edited ?? kernel.spec);
-        holder(edited)[key] = own.control.value.trim() || null;
-        return { edited };
-      });
-      return own.root;
-    };
-    const ofList = ([list, role]: [string, string]): HTMLElement[] => {
-      const items = (spec: Spec): Spec[] => [spec[list] ?? []].flat() as Spec[];
-      return items(kernel.spec).map((item, place) => {
-        const name = kernel.arguments[Number(item.pos)] ?? "";
-        return one(
-          role ? `Elements of ${name} (${role})` : `Value of ${name}`,
-          role ? "size" : "value",
-          (spec) => items(spec)[place] ?? {},
-        );
-      });
-    };
-    const sizes = [
-      one("Work-items in all", "globalWorkSize", (own) => own),
-      one("In a group", "localWorkSize", (own) => own),
-    ];
-    return html("div", {}, html("div", { class: "fields two" }, ...sizes), ...Object.entries(LISTS).flatMap(ofList));
-  }
-
-  private json(node: Node, kernel: Kernel): HTMLElement {
-    const own = field(
-      "Its spec, which is read when you leave the field",
-      textarea(JSON.stringify(kernel.spec, null, 2), () => undefined, { rows: "14" }),
-    );
-    this.checked(node.id, own, () => ({ edited: JSON.parse(own.control.value) as Spec }));
-    return own.root;
-  }
-
-  private ofNode(node: Node): Child[] {
-    const kernel = kernelOf(node);
-    const remove = button("Remove", removeSelection, { class: "quiet corner" });
-    if (typeof kernel !== "object")
-      return [html("h2", {}, `Node ${node.id}`), remove, kernel ? problem(kernel) : empty("Reading…")];
-    const body = html("div", { role: "tabpanel" });
-    const show = (tab: typeof this.tab): void => {
-      const now = nodeWith(node.id) ?? node;
-      const [latest, makers] = [kernelOf(now), { variables: this.variables, form: this.form, json: this.json }];
-      const own = typeof latest === "object" ? latest : kernel;
-      this.tab = tab;
-      body.replaceChildren(...(tab === "source" ? [source(own)] : [makers[tab].call(this, now, own), this.facts(own)]));
-    };
-    const pin = (device: string): void =>
-      change((graph) => {
-        this.shown = this.key(Object.assign(nodeWith(node.id, graph) ?? node, { pin: device || null }));
-      });
-    show(this.tab);
-    this.pinning = select(this.pins, node.pin ?? "", pin);
-    return [
-      html("h2", {}, `Node ${node.id}: ${kernel.name}`),
-      remove,
-      kernel.description && html("p", { class: "note" }, kernel.description),
-      field("Runs on", this.pinning).root,
-      tabs(
-        "Views of the kernel",
-        { variables: "Variables", form: "Form", json: "JSON", source: "Source" },
-        this.tab,
-        show,
-      ),
-      body,
-    ];
+  private makeField(id: number, plan: FieldPlan): Field<HTMLInputElement | HTMLTextAreaElement> {
+    const attributes = { spellcheck: "false", autocomplete: "off", placeholder: plan.placeholder ?? "" };
+    const control =
+      plan.target.kind === "json"
+        ? html("textarea", { ...attributes, rows: 14 })
+        : html("input", { ...attributes, type: "text" });
+    control.addEventListener("input", () => {
+      const node = nodeWith(id);
+      if (node) type(node, plan.target, control.value);
+    });
+    for (const name of ["change", "blur"]) control.addEventListener(name, this.actions.commit);
+    return field(plan.label, control);
   }
 }

@@ -1,9 +1,9 @@
 // Where nodes and their ports lie.
 
-import type { Graph, Node } from "../state";
-import { portsOf } from "./model";
+import type { Graph, Node } from "./graph";
+import { portsOf } from "./kernels";
 
-/** In pixels, as in `studio.css`. */
+/** In pixels, as in `graphs.css`. */
 export const [WIDTH, TITLE, PORT, MARGIN] = [176, 34, 22, 24];
 const [ACROSS, DOWN] = [64, 22];
 
@@ -45,4 +45,10 @@ export function layOut({ nodes, edges }: Graph): void {
     }
     column.forEach((own) => placed.set(own.id, own));
   }
+}
+
+/** Gives a place to each node that has none, and moves no other. */
+export function placeRest(graph: Graph): void {
+  if (graph.nodes.every((node) => !node.at)) layOut(graph);
+  for (const node of graph.nodes) node.at ??= freePlace(graph, 3 * (WIDTH + ACROSS));
 }

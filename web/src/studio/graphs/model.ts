@@ -1,91 +1,128 @@
-// The graph that is being drawn: its changes, their history, and what is known of its kernels.
+// The drawing that this tab edits: its changes, their history, and whether its file holds it.
 
-import type { Run } from "../../data";
-import { ask, messageOf } from "../api";
-import { type Edge, type Graph, keep, type Node, state } from "../state";
+import { folder } from "../state";
+import { type Draft, type Drawing, isBlank, newDrawing } from "./drawing";
+import { type Edge, type Graph, isEqual, type Node } from "./graph";
+import { describeAll, type Entry, type Port, portsOf } from "./kernels";
+import { forget, hasChanged, isRecorded, noteChanged, record, remember, restore } from "./storage";
 
-export interface Port {
-  position: number;
-  name: string;
-  type: string;
-  bytes: number;
-}
+export type Selection = { node: number } | { edge: Edge } | { preview: Entry } | null;
 
-export interface Kernel {
-  name: string;
-  description: string;
-  spec: Record<string, unknown>;
-  source: { file: string; text: string };
-  arguments: string[];
-  inputs: Port[];
-  outputs: Port[];
-  /** With their defaults. */
-  variables: Record<string, string>;
-  work_items: number;
-  warnings: Run["warnings"];
-}
-
-export type Selection = { node: number } | { edge: Edge } | null;
-type Launch = Pick<Node, "spec" | "edited" | "variables">;
+/** How the drawing's origin stands on disk. It is `unknown` while that is asked, and `unreadable` if that fails. */
+export type DiskState = "unknown" | "same" | "changed" | "missing" | "unreadable";
 
 const MAX_UNDO = 100;
-const asked = new Map<string, Promise<Kernel>>();
-const known = new Map<string, Kernel | string>();
 const listeners: (() => void)[] = [];
-export const view: { selection: Selection } = { selection: null };
+export let drawing: Drawing = newDrawing("");
+export const view = {
+  selection: null as Selection,
+  disk: "unknown" as DiskState,
+  /** Why the disk is `unreadable`. */
+  diskError: "",
+  /** Whether the browser had room for the drawing. */
+  isKept: true,
+};
+/** The drawing as it was last written to storage. */
+let written = "";
+let turns: Promise<unknown> = Promise.resolve();
 
-function keyOf({ spec, edited, variables }: Launch): string {
-  return JSON.stringify({ spec, edited, variables });
+/** Runs actions in the order in which the user asked for them, although each may wait for the server. */
+export function inTurn<T>(act: () => T | Promise<T>): Promise<T> {
+  const result = turns.then(act);
+  turns = result.catch(() => undefined);
+  return result;
 }
 
-export function describe(launch: Launch): Promise<Kernel> {
-  const key = keyOf(launch);
-  const answer = asked.get(key) ?? ask<Kernel>("kernel", JSON.parse(key) as Launch);
-  asked.set(key, answer);
-  answer.then(
-    (own) => known.set(key, own),
-    (error: unknown) => (known.set(key, messageOf(error)), asked.delete(key)),
-  );
-  return answer;
+/** `stem.dag`, with a number if that is taken. */
+export function freeFileName(stem = "graph"): string {
+  let name = `${stem}.dag`;
+  for (let number = 2; folder.files.graphs.includes(name); number++) name = `${stem}-${number}.dag`;
+  return name;
 }
 
-/** A message if it cannot be read, and nothing while it is on its way. */
-export function kernelOf(node: Node | undefined): Kernel | string | undefined {
-  return node && known.get(keyOf(node));
-}
-
-export function portsOf(node: Node | undefined, side: "inputs" | "outputs"): Port[] {
-  const own = kernelOf(node);
-  return typeof own === "object" ? own[side] : [];
-}
-
-export function nodeWith(id: number, graph = state.graph): Node | undefined {
-  return graph.nodes.find((own) => own.id === id);
+export function nodeWith(id: number, graph = drawing.graph): Node | undefined {
+  return graph.nodes.find((node) => node.id === id);
 }
 
 export function endsOf([from, output, to, input]: Edge): [Port | undefined, Port | undefined] {
   return [
-    portsOf(nodeWith(from), "outputs").find((own) => own.position === output),
-    portsOf(nodeWith(to), "inputs").find((own) => own.position === input),
+    portsOf(nodeWith(from), "outputs").find((port) => port.position === output),
+    portsOf(nodeWith(to), "inputs").find((port) => port.position === input),
   ];
+}
+
+/** The others belong to nodes that Undo or Redo may bring back. */
+export function liveDrafts(): Draft[] {
+  return drawing.drafts.filter((draft) => draft.lineage === drawing.graph.lineage && nodeWith(draft.node));
+}
+
+/** Whether the page shows what it last opened or saved. */
+export function isUnchanged(): boolean {
+  const { origin, file, graph } = drawing;
+  return origin?.file === file && isEqual(origin.graph, graph) && liveDrafts().length === 0;
+}
+
+export function isSaved(): boolean {
+  return isUnchanged() && view.disk === "same";
+}
+
+function content(): string {
+  return JSON.stringify({ ...drawing, id: "", revision: "", changedAt: 0 });
+}
+
+function store(): void {
+  view.isKept = record(drawing);
+  remember(drawing);
+}
+
+function keep(): void {
+  if (!isUnchanged()) drawing.isUnsaved = !isBlank(drawing);
+  else if (view.disk !== "unknown") drawing.isUnsaved = view.disk !== "same";
+  if (content() === written) return;
+  written = content();
+  noteChanged();
+  drawing.changedAt = Date.now();
+  store();
+}
+
+/** Another tab may have carried on from this drawing's record, or discarded it. */
+export function keepAgain(): void {
+  if (hasChanged() && drawing.isUnsaved && !isRecorded(drawing)) store();
 }
 
 export function listen(listener: () => void): void {
   listeners.push(listener);
 }
 
+function isPresent(selection: Selection): boolean {
+  if (selection && "node" in selection) return nodeWith(selection.node) !== undefined;
+  if (selection && "edge" in selection) return drawing.graph.edges.some((edge) => isEqual(edge, selection.edge));
+  return true;
+}
+
 export function tell(): void {
+  if (!isPresent(view.selection)) view.selection = null;
   keep();
-  listeners.forEach((own) => own());
+  for (const listener of listeners) listener();
 }
 
-export async function describeAll(graph = state.graph): Promise<void> {
-  await Promise.allSettled(graph.nodes.map(describe));
+export function start(): void {
+  drawing = restore() ?? newDrawing(freeFileName());
+  written = content();
+  remember(drawing);
+  keepAgain();
 }
 
-/** Files may have changed since they were read. */
-export function forgetKernels(): void {
-  asked.clear();
+/** The drawing that is left stays in the browser if it is unsaved. Returns false, and does nothing, if it cannot. */
+export function switchTo(next: Drawing): boolean {
+  if (!drawing.isUnsaved) forget(drawing);
+  else if (!isRecorded(drawing) || !view.isKept) store();
+  if (drawing.isUnsaved && !view.isKept) return false;
+  drawing = next;
+  written = "";
+  view.selection = null;
+  view.disk = "unknown";
+  return true;
 }
 
 export function choose(selection: Selection): void {
@@ -95,24 +132,22 @@ export function choose(selection: Selection): void {
 
 /** One step of undo. */
 export function change(act: (graph: Graph) => void): void {
-  const before = JSON.stringify(state.graph);
-  act(state.graph);
-  if (JSON.stringify(state.graph) !== before)
-    [state.past, state.future] = [[...state.past, before].slice(-MAX_UNDO), []];
+  const before = structuredClone(drawing.graph);
+  act(drawing.graph);
+  if (!isEqual(drawing.graph, before)) {
+    drawing.past = [...drawing.past, before].slice(-MAX_UNDO);
+    drawing.future = [];
+  }
   tell();
 }
 
 export function travel(way: "past" | "future"): void {
-  const own = state[way].pop();
-  if (own === undefined) return;
-  state[way === "past" ? "future" : "past"].push(JSON.stringify(state.graph));
-  state.graph = JSON.parse(own) as Graph;
+  const graph = drawing[way].pop();
+  if (!graph) return;
+  drawing[way === "past" ? "future" : "past"].push(drawing.graph);
+  drawing.graph = graph;
   tell();
-  void describeAll().then(tell);
-}
-
-export function isSame(a: Edge, b: Edge): boolean {
-  return a.every((own, place) => own === b[place]);
+  void describeAll(graph.nodes).then(tell);
 }
 
 /** The nodes from `to` back to `from`, if an edge from `from` to `to` would close a cycle. */
@@ -120,25 +155,20 @@ export function cycleThrough(from: number, to: number): number[] | null {
   const ways = new Map([[to, [to]]]);
   for (const [node, way] of ways) {
     if (node === from) return way;
-    for (const edge of state.graph.edges)
+    for (const edge of drawing.graph.edges)
       if (edge[0] === node && !ways.has(edge[2])) ways.set(edge[2], [...way, edge[2]]);
   }
   return null;
 }
 
 export function removeSelection(): void {
-  const own = view.selection;
-  view.selection = null;
+  const { selection } = view;
   change((graph) => {
-    if (own && "node" in own) {
-      graph.nodes = graph.nodes.filter((node) => node.id !== own.node);
-      graph.edges = graph.edges.filter((edge) => edge[0] !== own.node && edge[2] !== own.node);
-    } else if (own) {
-      graph.edges = graph.edges.filter((edge) => !isSame(edge, own.edge));
+    if (selection && "node" in selection) {
+      graph.nodes = graph.nodes.filter((node) => node.id !== selection.node);
+      graph.edges = graph.edges.filter(([from, , to]) => from !== selection.node && to !== selection.node);
+    } else if (selection && "edge" in selection) {
+      graph.edges = graph.edges.filter((edge) => !isEqual(edge, selection.edge));
     }
   });
-}
-
-export function isSaved(): boolean {
-  return state.saved === JSON.stringify(state.graph);
 }

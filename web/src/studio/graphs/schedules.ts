@@ -5,10 +5,14 @@ import type { Run } from "../../data";
 import { card, empty, html, svg, withTip } from "../../dom";
 import { seconds, si, ticks } from "../../format";
 import { warnings } from "../../views/summary";
-import { ask, Latest, messageOf, type Shown } from "../api";
+import { ask, Latest, type Shown } from "../api";
 import { command, field, input, problem, select } from "../controls";
-import { folder, keep, state } from "../state";
-import { choose, isSaved, view } from "./model";
+import { folder } from "../state";
+import { onFilesChanged, readAgainSoon, watchFolderOf } from "./disk";
+import { isEqual } from "./graph";
+import { choose, drawing, isSaved, view } from "./model";
+import { drawn, explain } from "./requests";
+import { keepSettings, type Settings } from "./storage";
 
 interface Span {
   start_s: number;
@@ -80,34 +84,47 @@ export class Schedules {
   private outcomes = new Map<string, Outcome>();
   /** The makespans before the last change. */
   private before = new Map<string, Outcome>();
+  /** The lineage of the graph that `outcomes` are of. */
+  private lineage = "";
   private asked = "";
+  private answered = "";
+  private retried = "";
+  private shown = "";
 
   /** `heard` gets the machine's devices. */
-  constructor(private readonly heard: (devices: string[]) => void) {
-    const own = state.scheduling;
+  constructor(
+    private readonly settings: Settings,
+    private readonly heard: (devices: string[]) => void,
+  ) {
+    onFilesChanged(() => this.compute());
     const set =
       (key: "machine" | "gpus" | "cpus" | "model") =>
       (value: string): void => {
-        own[key] = value;
-        counts.forEach((each) => (each.root.hidden = own.machine !== PRESET));
+        settings[key] = value;
+        keepSettings(settings);
+        for (const count of counts) count.root.hidden = settings.machine !== PRESET;
         this.update();
       };
     const counts = (["gpus", "cpus"] as const).map((key) =>
       field(
         key === "gpus" ? "GPUs" : "CPUs",
-        input(own[key], set(key), { type: "number", min: "0", max: "32" }),
+        input(settings[key], set(key), { type: "number", min: "0", max: "32" }),
         "narrow",
       ),
     );
+    for (const count of counts) count.root.hidden = settings.machine !== PRESET;
     const machines = [
       ...folder.machine_presets.filter((each) => each.is_node).map((each) => each.name),
       ...folder.files.nodes,
     ];
     const policy = (name: string): HTMLElement => {
       const box = html("input", { type: "checkbox" });
-      box.checked = own.policies.includes(name);
+      box.checked = settings.policies.includes(name);
       box.addEventListener("change", () => {
-        own.policies = folder.policies.filter((each) => (each === name ? box.checked : own.policies.includes(each)));
+        settings.policies = folder.policies.filter((each) =>
+          each === name ? box.checked : settings.policies.includes(each),
+        );
+        keepSettings(settings);
         this.update();
       });
       return html("label", { class: "chip" }, box, name);
@@ -118,10 +135,10 @@ export class Schedules {
       html(
         "div",
         { class: "row settings" },
-        field("Machine", select(machines, own.machine, set("machine"))).root,
-        ...counts.map((each) => ((each.root.hidden = own.machine !== PRESET), each.root)),
+        field("Machine", select(machines, settings.machine, set("machine"))).root,
+        ...counts.map((count) => count.root),
         folder.files.models.length > 0 &&
-          field("Learned model", select([["", "Built in"], ...folder.files.models], own.model, set("model"))).root,
+          field("Learned model", select([["", "Built in"], ...folder.files.models], settings.model, set("model"))).root,
         html("div", { class: "row", role: "group", "aria-label": "Policies" }, ...folder.policies.map(policy)),
       ),
       this.charts,
@@ -129,35 +146,63 @@ export class Schedules {
   }
 
   update(): void {
-    const { graph, scheduling } = state;
-    const counts = Object.entries({ gpu: scheduling.gpus, cpu: scheduling.cpus }).filter(
-      ([, count]) => scheduling.machine === PRESET && count !== "1",
-    );
-    const request = {
-      graph: { ...graph, nodes: graph.nodes.map((own) => ({ ...own, at: null })) },
-      machine: scheduling.machine,
+    if (JSON.stringify([this.request(), this.settings.policies, this.settings.model]) !== this.asked) this.compute();
+    this.draw();
+  }
+
+  private request(): object {
+    const { machine, gpus, cpus } = this.settings;
+    const counts = Object.entries({ gpu: gpus, cpu: cpus }).filter(([, count]) => machine === PRESET && count !== "1");
+    const nodes = drawing.graph.nodes.map((node) => ({ ...node, at: null }));
+    return structuredClone({
+      graph: drawn(drawing.file, { ...drawing.graph, nodes }),
+      machine,
       set: counts.map(([name, count]) => `processor.${name}.count=${count}`),
-    };
-    keep();
-    if (this.asked === (this.asked = JSON.stringify([request, scheduling]))) return this.draw();
-    const policies = graph.nodes.length ? [...scheduling.policies] : [];
+    });
+  }
+
+  private compute(): void {
+    const request = this.request();
+    const { machine, model: chosenModel } = this.settings;
+    const { lineage, nodes } = drawing.graph;
+    const policies = nodes.length ? [...this.settings.policies] : [];
+    const asked = JSON.stringify([request, this.settings.policies, chosenModel]);
+    this.asked = asked;
+    if (folder.files.nodes.includes(machine)) watchFolderOf(machine);
+    if (chosenModel) watchFolderOf(chosenModel);
     this.charts.ariaBusy = "true";
     this.jobs.start(async (signal) => {
       const outcomes = new Map<string, Outcome>();
       for (const policy of policies) {
-        const model = (["classifier", "graphsage"].includes(policy) && scheduling.model) || null;
-        outcomes.set(
-          policy,
-          await ask<Outcome>("schedule", { ...request, policy, model }, { signal }).catch(messageOf),
-        );
+        const model = (["classifier", "graphsage"].includes(policy) && chosenModel) || null;
+        outcomes.set(policy, await ask<Outcome>("schedule", { ...request, policy, model }, { signal }).catch(explain));
         signal.throwIfAborted();
       }
-      [this.before, this.outcomes, this.charts.ariaBusy] = [this.outcomes, outcomes, String(this.jobs.isOutdated)];
+      if (lineage !== this.lineage) this.before = new Map();
+      else if (!isEqual([...outcomes], [...this.outcomes])) this.before = this.outcomes;
+      // The server may have been away or busy for a moment, so a failure is tried once more.
+      const hasFailed = [...outcomes.values()].some((outcome) => typeof outcome === "string");
+      if (hasFailed && this.retried !== asked) readAgainSoon();
+      this.retried = hasFailed ? asked : "";
+      this.outcomes = outcomes;
+      this.lineage = lineage;
+      this.answered = asked;
+      this.charts.ariaBusy = String(this.jobs.isOutdated);
       this.draw();
     });
   }
 
+  /** A command reads the file, so it gives a chart's number only while the file holds that chart's graph. */
+  private commandNote(): string | undefined {
+    if (this.answered !== this.asked) return "before the last change";
+    return isSaved() ? undefined : "after you save";
+  }
+
   private draw(): void {
+    const note = this.commandNote();
+    const shown = JSON.stringify([[...this.outcomes], this.before.size, this.answered, view.selection, note]);
+    if (shown === this.shown) return;
+    this.shown = shown;
     const all = [...this.outcomes.values()].flatMap((own) => (typeof own === "string" ? [] : [own.schedule]));
     const [longest, best] = [Math.max(...all.map((own) => own.time_s)), Math.min(...all.map((own) => own.time_s))];
     const one = ([policy, own]: [string, Outcome]): HTMLElement => {
@@ -180,16 +225,10 @@ export class Schedules {
         rank,
         was && html("span", { class: "note" }, was),
       );
-      return html(
-        "div",
-        { class: "schedule" },
-        heading,
-        gantt(own.schedule, longest),
-        command(own.command, isSaved() ? undefined : "after you save"),
-      );
+      return html("div", { class: "schedule" }, heading, gantt(own.schedule, longest), command(own.command, note));
     };
     const notes = [...new Map(all.flatMap((own) => own.warnings).map((own) => [own.message, own])).values()];
-    const hint = state.graph.nodes.length ? "Choose a policy." : "Add a kernel, and its schedule appears here.";
+    const hint = drawing.graph.nodes.length ? "Choose a policy." : "Add a kernel, and its schedule appears here.";
     this.charts.replaceChildren(
       ...(this.outcomes.size ? [...this.outcomes].map(one) : [empty(hint)]),
       ...(notes.length ? [warnings({ warnings: notes })] : []),
