@@ -67,6 +67,7 @@ pub(crate) fn split(
     mut add: impl FnMut(Cause, Option<usize>, Picos),
 ) {
     let (work, lost) = match &span.work {
+        Effort::Delay if graph.is_recorded_communication(span.op) => return add(Cause::Measured, None, length),
         Effort::Delay => return add(Cause::Delay, None, length),
         Effort::Call(transits) => {
             for own in &trace.transits[transits.start as usize..transits.end as usize] {

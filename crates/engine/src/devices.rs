@@ -1,6 +1,7 @@
 //! What each device is doing: its cores, its copy engine, its delays and its communication.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use windtunnel_base::{Calendar, IdVec, Picos, mix, unit_interval};
@@ -177,9 +178,31 @@ impl<'a> Devices<'a> {
             OpKind::Copy(work) => {
                 _ = self.touch(class).units[COPY_ENGINE].ready.insert(order, (task, op, priced(work)))
             }
-            OpKind::Delay(time) => self.timers.push(now + time, Timer::Delay(class, task, op)),
+            OpKind::Delay(time) => self.begin_delay(now..now + time, task, class, op, order),
             _ => self.timers.push(now, Timer::Delay(class, task, op)),
         }
+    }
+
+    /// `during` is the whole delay, or what a checkpoint had left of it.
+    #[inline]
+    pub fn begin_delay(&mut self, during: Range<Picos>, task: TaskId, class: ClassId, op: OpId, order: u64) {
+        self.timers.push(during.end, Timer::Delay(class, task, op));
+        if self.graph.is_recorded_communication(op) {
+            self.begin_exchange(during.start, class, op, order, 0);
+        }
+    }
+
+    /// Returns the part of its busy time that is yet to be booked.
+    #[inline]
+    fn end_delay(&mut self, now: Picos, class: ClassId, op: OpId, time: Picos) -> Picos {
+        if !self.graph.is_recorded_communication(op) {
+            return time.min(now);
+        }
+        // Runs of one delay are equally long, so the one that began first ends first.
+        let exchanges = &mut self.touch(class).exchanges;
+        let runs = exchanges.iter().filter(|(_, exchange)| exchange.op == op);
+        let earliest = runs.min_by_key(|(_, exchange)| exchange.started).map(|(&order, _)| order);
+        earliest.and_then(|order| exchanges.remove(&order)).map_or(time.min(now), |exchange| now - exchange.started)
     }
 
     fn begin_exchange(&mut self, now: Picos, class: ClassId, op: OpId, order: u64, memory_load: u64) {
@@ -288,7 +311,7 @@ impl<'a> Devices<'a> {
                 (class, running.task, running.op, now - running.started, Some((unit, running.work, running.stretch)))
             }
             Timer::Delay(class, task, op) => match self.graph.ops[op].kind {
-                OpKind::Delay(time) => (class, task, op, time.min(now), None),
+                OpKind::Delay(time) => (class, task, op, self.end_delay(now, class, op, time), None),
                 _ => (class, task, op, Picos::ZERO, None),
             },
         };
@@ -362,10 +385,6 @@ impl<'a> Devices<'a> {
 
     pub fn import_draws(&mut self, class: ClassId, draws: u64) {
         self.devices[class].draws = draws;
-    }
-
-    pub fn import_delay(&mut self, ends: Picos, task: TaskId, class: ClassId, op: OpId) {
-        self.timers.push(ends, Timer::Delay(class, task, op));
     }
 
     /// Makes ready work run, with the share `left` of it.

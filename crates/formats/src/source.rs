@@ -9,6 +9,8 @@ use windtunnel_base::{Diagnostic, Result};
 use crate::{chakra, goal, paragraph, pytorch};
 
 const SNIFFED: u64 = 4096;
+/// How far a JSON object is searched for a trace's events, in steps, since any metadata may stand before them.
+const SEARCHED: [u64; 3] = [256 << 10, 4 << 20, 64 << 20];
 
 /// In a folder with several, the earlier wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,11 +43,31 @@ fn format_of(path: &Path) -> Result<Option<Format>> {
     } else if is_binary && paragraph::recognises_binary(&start) {
         return Ok(Some(Format::ParaGraph));
     }
-    Ok(start_as_text(&start).and_then(|text| match () {
-        () if paragraph::recognises_text(&text) => Some(Format::ParaGraph),
-        () if pytorch::recognises(&text) => Some(Format::PyTorch),
-        () => (goal::recognises(&text) || windtunnel_graph::text::recognises(&text)).then_some(Format::Text),
-    }))
+    let Some(text) = start_as_text(&start) else { return Ok(None) };
+    Ok(if paragraph::recognises_text(&text) {
+        Some(Format::ParaGraph)
+    } else if pytorch::recognises(&text) || text.trim_start().starts_with('{') && has_late_events(path)? {
+        Some(Format::PyTorch)
+    } else {
+        (goal::recognises(&text) || windtunnel_graph::text::recognises(&text)).then_some(Format::Text)
+    })
+}
+
+fn has_late_events(path: &Path) -> Result<bool> {
+    for length in SEARCHED {
+        let start = read_start(path, length)?;
+        if start_as_text(&start).is_some_and(|text| text.contains(pytorch::EVENTS_KEY)) {
+            return Ok(true);
+        } else if (start.len() as u64) < length {
+            break;
+        }
+    }
+    Ok(false)
+}
+
+/// A timeline has the form of a trace, but is a result.
+fn is_timeline(path: &Path) -> bool {
+    read_start(path, SNIFFED).is_ok_and(|start| start.starts_with(pytorch::TIMELINE_START.as_bytes()))
 }
 
 fn name(path: &Path) -> String {
@@ -81,7 +103,8 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 pub fn find(path: &Path, alone: bool) -> Result<Source> {
     let beside = || files_in(path.parent().unwrap_or(Path::new("")));
     let (format, files, neighbours) = if path.is_dir() {
-        let all = files_in(path)?;
+        let mut all = files_in(path)?;
+        all.retain(|path| !is_timeline(path));
         // One damaged file must not hide the others; if it is of the set, it is missed or reported there.
         let formats: Vec<_> = all.iter().map(|path| format_of(path).ok().flatten()).collect();
         let format = formats.iter().flatten().min().copied().unwrap_or(Format::Dump);

@@ -94,6 +94,8 @@ pub struct Caveat {
 impl Caveat {
     pub const UNKNOWN_OP: &str = "unknown-op";
     pub const UNKNOWN_TRIP_COUNT: &str = "unknown-trip-count";
+    /// Makes a delay count as communication; see [`Graph::is_recorded_communication`].
+    pub const RECORDED_COMMUNICATION: &str = "recorded-communication";
 
     pub fn new(code: &str, message: impl Into<String>) -> Self {
         Self { code: code.into(), subject: String::new(), message: message.into(), line: 0 }
@@ -198,6 +200,14 @@ impl Graph {
         };
         let new_ids: IdVec<CaveatId, _> = old.iter().map(keep).collect();
         self.ops.values_mut().for_each(|op| op.caveat = op.caveat.and_then(|id| new_ids[id]));
+    }
+
+    /// Whether `op` is communication that keeps the time that a trace recorded for it, whatever the network.
+    #[inline]
+    pub fn is_recorded_communication(&self, op: OpId) -> bool {
+        let op = &self.ops[op];
+        matches!(op.kind, OpKind::Delay(_))
+            && op.caveat.is_some_and(|caveat| self.caveats[caveat].code == Caveat::RECORDED_COMMUNICATION)
     }
 
     /// Stores `text` without an allocation of its own. Readers keep the total under 4 GiB.

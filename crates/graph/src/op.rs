@@ -48,7 +48,8 @@ pub enum OpKind {
     Compute(WorkId),
     /// A transfer by the device's copy engine, which works beside its kernels, one at a time.
     Copy(WorkId),
-    /// Time spent on no resource, such as waiting for the host.
+    /// Time spent on no resource, such as waiting for the host, or
+    /// [communication of a recorded length](crate::Graph::is_recorded_communication).
     Delay(Picos),
     /// Does nothing but wait for its dependencies.
     Wait,

@@ -15,8 +15,8 @@ use crate::releases::{Releases, Seating};
 use crate::watch::Marks;
 use crate::{Cast, ClassId, Lap, MeetingId, PlanId, TransferId, Watch, Wiring};
 
-/// The most unfinished operations on one device, and in a run.
-const MAX_TASKS_OF_DEVICE: u32 = 1 << 20;
+/// The most unfinished operations on one device, unless the graph itself has more, and in a run.
+const MAX_TASKS_OF_DEVICE: usize = 1 << 20;
 const MAX_TASKS: usize = 1 << 24;
 /// The most operations that a device may pass without doing anything, in branches that are nearly always empty.
 const MAX_IDLE_STEPS: u32 = 1 << 27;
@@ -207,10 +207,9 @@ impl<'a> Runtime<'a> {
 
     fn issue(&mut self, class: ClassId, id: OpId) -> Result<(), Fault> {
         let (op, device) = (&self.graph.ops[id], &mut self.devices[class]);
-        if device.unfinished == MAX_TASKS_OF_DEVICE || self.tasks.len() == MAX_TASKS {
-            let message = format!(
-                "over {MAX_TASKS_OF_DEVICE} operations of a device, or {MAX_TASKS} in all, are unfinished at once"
-            );
+        let limit = MAX_TASKS_OF_DEVICE.max(self.graph.ops.len());
+        if device.unfinished as usize == limit || self.tasks.len() == MAX_TASKS {
+            let message = format!("over {limit} operations of a device, or {MAX_TASKS} in all, are unfinished at once");
             let help =
                 format!("make the loop wait for an earlier issue, as in `wait after={}@8`", self.graph.op_name(id));
             return Err(Fault::Input(self.graph.error_at(id, message).with_help(help)));

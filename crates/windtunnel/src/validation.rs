@@ -102,12 +102,15 @@ pub fn validate(
         let by_size = op.kind.communicated_bytes().map(|bytes| collective_name(op.kind.name(), bytes));
         let mut names = by_size.as_deref().into_iter().chain(names_of(graph, id));
         let Some((&name, &(category, seconds, count))) = names.find_map(|name| measured.get_key_value(name)) else {
-            unmatched_s += if matches!(op.kind, OpKind::Delay(_)) { 0.0 } else { times.busy_s };
+            let is_idle = matches!(op.kind, OpKind::Delay(_)) && !graph.is_recorded_communication(id);
+            unmatched_s += if is_idle { 0.0 } else { times.busy_s };
             continue;
         };
+        // The start of a kernel that ran beside another adds to that kernel's time, but is no run of its own.
+        let runs = if graph.op_name(id).starts_with(pytorch::OVERLAPPED_START) { 0.0 } else { times.runs };
         let own = operations.entry(name).or_insert_with(|| Comparison::named(name));
         for sum in [own, categories.entry(category).or_insert_with(|| Comparison::named(category)), &mut matched] {
-            sum.add(times.runs, seconds / count * times.runs, times.busy_s);
+            sum.add(runs, seconds / count * runs, times.busy_s);
         }
     }
     let span = profile.span_s.map(|measured_s| {

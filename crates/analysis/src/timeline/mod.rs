@@ -101,11 +101,11 @@ fn drawn_classes(trace: &Trace, path: &CriticalPath) -> Vec<u32> {
     drawn.into_iter().collect()
 }
 
-fn activity(kind: &OpKind) -> Activity {
-    match kind {
+fn activity(graph: &Graph, op: OpId) -> Activity {
+    match graph.ops[op].kind {
         OpKind::Compute(_) => Activity::Compute,
         OpKind::Copy(_) => Activity::Copy,
-        OpKind::Delay(_) => Activity::Delay,
+        OpKind::Delay(_) if !graph.is_recorded_communication(op) => Activity::Delay,
         _ => Activity::Communication,
     }
 }
@@ -149,7 +149,7 @@ impl Timeline {
         for span in path.spans.iter().rev().map(|&id| &trace.spans[id]) {
             let since = span.after.map_or(Picos::ZERO, |own| trace.spans[own].finished);
             if since < span.finished {
-                let own = piece(since, span.finished, (Some(span.op), activity(&graph.ops[span.op].kind)));
+                let own = piece(since, span.finished, (Some(span.op), activity(graph, span.op)));
                 tracks.entry((0, "critical path")).or_default().add(&[own]);
             }
         }
@@ -167,7 +167,7 @@ impl Timeline {
             };
             let has_waited = matches!(span.work, Effort::Call(_)) && span.ready < span.started;
             let waiting = has_waited.then(|| piece(span.ready, span.started, (Some(span.op), Activity::Waiting)));
-            let own = piece(span.started, span.finished, (Some(span.op), activity(&op.kind)));
+            let own = piece(span.started, span.finished, (Some(span.op), activity(graph, span.op)));
             let waiting = waiting.map(|before| Piece { end: own.start, start: before.start.min(own.start), ..before });
             let entry = tracks.entry((place + 1, stream));
             let index = entry.index();

@@ -275,7 +275,9 @@ impl Running<'_> {
                     let tasks = &ranks_of(class).tasks;
                     let own = tasks.binary_search_by_key(&order, |own| own.order).ok().map(|place| &tasks[place]);
                     match own.and_then(|own| own.ends).filter(|_| matches!(self.graph.ops[op].kind, OpKind::Delay(_))) {
-                        Some(ends) => self.devices.import_delay(Picos(ends).max(shared.now), task, class, op),
+                        Some(ends) => {
+                            self.devices.begin_delay(shared.now..Picos(ends).max(shared.now), task, class, op, order);
+                        }
                         None => self.start(action, shared),
                     }
                     own.and_then(|own| own.running)

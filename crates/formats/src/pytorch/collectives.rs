@@ -1,11 +1,13 @@
-//! Finds what an NCCL kernel did. New traces say it on the kernel, old ones on the host's `nccl:*` range.
+//! Finds what a communication kernel did. New traces say it on the kernel, old ones on the host's `nccl:*` range.
 
 use serde_json::Value;
-use windtunnel_base::{Diagnostic, MAX_DEVICES, Result};
 use windtunnel_graph::CollectiveKind::{self, *};
 
-use super::events::{Arguments, Distributed, Event};
-use super::timeline::{Call, Kind};
+use super::all_to_all::Exchange;
+use super::events::LibraryRange;
+use super::groups::{GroupFacts, ProcessGroups, printed_list};
+use super::json::Fields;
+use super::timeline::{Call, Kind, Message, Unknown};
 
 /// Without separators. Longer names stand before those that they contain.
 const KINDS: [(&str, CollectiveKind); 9] = [
@@ -29,91 +31,123 @@ const WIDTHS: [(&[&str], u64); 5] = [
     (&["float", "int"], 4),
 ];
 
-pub fn is_communication(kernel: &str) -> bool {
-    let name = kernel.strip_prefix("void ").unwrap_or(kernel);
-    ["nccl", "rccl", "msccl"].iter().any(|start| name.starts_with(start))
+/// What a kernel's or a range's arguments say of a call. Sizes are in bytes.
+#[derive(Clone, Default)]
+pub struct Statement {
+    collective: Option<String>,
+    input: Option<u64>,
+    output: Option<u64>,
+    /// The first tensor of the host's range, which is all that old traces have.
+    first_tensor: Option<u64>,
+    input_split: Option<Vec<u64>>,
+    output_split: Option<Vec<u64>>,
+    destination: Option<u32>,
+    source: Option<u32>,
+    pub group: GroupFacts,
+}
+
+impl Statement {
+    pub fn is_in(arguments: &Fields) -> bool {
+        ["Collective name", "In msg nelems", "Group size"].iter().any(|key| arguments.text(key).is_some())
+    }
+
+    pub fn of(arguments: &Fields) -> Self {
+        let element = arguments.text("dtype").and_then(|name| width(&name));
+        let bytes = |key| u64::try_from(arguments.integer(key)?).ok()?.checked_mul(element?);
+        let rank = |key| u32::try_from(arguments.integer(key)?).ok();
+        Self {
+            collective: arguments.text("Collective name").map(String::from),
+            input: bytes("In msg nelems"),
+            output: bytes("Out msg nelems"),
+            first_tensor: first_tensor(arguments),
+            input_split: arguments.text("In split size").and_then(|list| printed_list(&list)),
+            output_split: arguments.text("Out split size").and_then(|list| printed_list(&list)),
+            destination: rank("Dst Rank"),
+            source: rank("Src Rank"),
+            group: GroupFacts::of(arguments),
+        }
+    }
+
+    /// Fills its gaps from another event of the same call.
+    fn or(self, other: &Self) -> Self {
+        Self {
+            collective: self.collective.or_else(|| other.collective.clone()),
+            input: self.input.or(other.input),
+            output: self.output.or(other.output),
+            first_tensor: None,
+            input_split: self.input_split.or_else(|| other.input_split.clone()),
+            output_split: self.output_split.or_else(|| other.output_split.clone()),
+            destination: self.destination.or(other.destination),
+            source: self.source.or(other.source),
+            group: self.group.or(&other.group),
+        }
+    }
+
+    /// The send or receive that it states. PyTorch names the peer by its rank in the whole run.
+    pub fn message(&self) -> Option<Message> {
+        let bytes = self.input.max(self.output)?;
+        match self.collective.as_deref()? {
+            "send" => Some(Message::new(true, self.destination?, bytes)),
+            "recv" => Some(Message::new(false, self.source?, bytes)),
+            _ => None,
+        }
+    }
 }
 
 fn width(name: &str) -> Option<u64> {
     let name = name.to_lowercase();
-    WIDTHS.iter().find(|(parts, _)| parts.iter().any(|part| name.contains(part))).map(|entry| entry.1)
+    WIDTHS.iter().find(|(parts, _)| parts.iter().any(|part| name.contains(part))).map(|(_, width)| *width)
 }
 
-/// A list, or a list printed in a text. Long ones are printed with `...`, and are of no use.
-fn ranks(value: &Value) -> Option<Vec<u32>> {
-    let list: Vec<u32> = match value {
-        Value::String(text) => serde_json::from_str(text).ok()?,
-        list => serde_json::from_value(list.clone()).ok()?,
-    };
-    Some(list).filter(|list| !list.is_empty())
+fn first_tensor(arguments: &Fields) -> Option<u64> {
+    let shapes: Value = arguments.get("Input Dims").or_else(|| arguments.get("Input dims"))?;
+    let element = width(arguments.get::<Value>("Input type")?[0].as_str()?)?;
+    shapes[0].as_array()?.iter().try_fold(element, |bytes, size| bytes.checked_mul(size.as_u64()?))
 }
 
-/// `ranges` are the host's, around the kernel's launch.
-pub fn describe(kernel: &Event, ranges: &[&Event], run: &Distributed) -> Result<Kind> {
-    let stated: Vec<&Arguments> = [kernel].iter().chain(ranges).filter_map(|event| event.args.as_deref()).collect();
-    let annotation = ranges.iter().find(|range| range.name.starts_with("nccl:"));
-    let name = stated.iter().find_map(|args| args.collective.as_deref()).or(annotation.map(|range| &*range.name));
-    // A kernel's own name tells a kind too, except that one kernel serves all sends and receives.
-    let name = name.unwrap_or(&kernel.name).to_lowercase().replace(['_', '-'], "");
-    let kind = KINDS.iter().find(|(known, _)| name.contains(known)).map(|entry| entry.1);
-    let peer = stated.iter().find_map(|args| match name.trim_start_matches("nccl:") {
-        "send" => Some((true, args.destination?)),
-        "recv" => Some((false, args.source?)),
-        _ => None,
-    });
-    if kind.is_none() && peer.is_none() {
-        return Ok(Kind::Opaque);
+/// `ranges` are the host's around the kernel's launch, the innermost first.
+pub fn describe(
+    name: &str,
+    on_kernel: Option<&Statement>,
+    ranges: &[&LibraryRange],
+    groups: &mut ProcessGroups,
+) -> Kind {
+    let stated = ranges.iter().fold(on_kernel.cloned().unwrap_or_default(), |all, range| all.or(&range.statement));
+    let annotation = ranges.iter().copied().find(|range| range.title.get(1..5) == Some("ccl:"));
+    if let Some(message) = stated.message().or_else(|| message_of_title(annotation?, &stated, groups)) {
+        return Kind::Messages(vec![message]);
     }
-    let members = members(&stated, run)?;
-    let counted = stated.iter().find_map(|args| {
-        let elements = u64::try_from(args.elements_in?.max(args.elements_out.unwrap_or(0))).ok()?;
-        elements.checked_mul(width(args.dtype.as_deref()?)?)
-    });
-    let from_shapes = || {
-        let args = annotation?.args.as_deref()?;
-        let shape = args.input_shapes.as_ref()?.get(0)?.as_array()?;
-        let parts = if matches!(kind, Some(AllGather | Gather)) { members.len() as u64 } else { 1 };
-        let element = width(args.input_types.as_ref()?.get(0)?.as_str()?)?;
-        shape.iter().try_fold(parts * element, |bytes, size| bytes.checked_mul(size.as_u64()?))
+    // A kernel's name tells a kind too, except that one kernel serves all sends and receives.
+    let name = stated.collective.as_deref().or(annotation.map(|range| &*range.title)).unwrap_or(name);
+    let name = name.to_lowercase().replace(['_', '-'], "");
+    let Some(&(_, kind)) = KINDS.iter().find(|(known, _)| name.contains(known)) else {
+        return Kind::Recorded(Unknown::Call);
     };
-    let bytes = (kind == Some(Barrier)).then_some(0).or(counted).or_else(from_shapes).ok_or_else(|| {
-        match stated.iter().find_map(|args| args.dtype.as_deref()).filter(|name| width(name).is_none()) {
-            Some(name) => Diagnostic::new(format!("the size of its type `{name}` is not known")),
-            None => {
-                Diagnostic::new("the trace does not have its size").with_help("record it with `record_shapes=True`")
-            }
-        }
-    })?;
-    let is_group_known = stated.iter().any(|args| args.group_size.is_some());
-    let peer = peer.and_then(|(sends, place)| Some((sends, *members.get(usize::try_from(place).ok()?)?)));
-    Ok(match kind {
-        Some(kind) => Kind::Collective(Call { kind, bytes, members, is_group_known }),
-        None => peer.map_or(Kind::Opaque, |(sends, peer)| Kind::Message { sends, peer, bytes }),
-    })
+    let Some(members) = groups.find(&stated.group) else { return Kind::Recorded(Unknown::Group) };
+    let size = groups.members[members].len();
+    let parts = if matches!(kind, AllGather | Gather) { size as u64 } else { 1 };
+    let from_shape = || annotation?.statement.first_tensor?.checked_mul(parts);
+    // Only a barrier of the process group is known to have its members.
+    let barrier = (kind == Barrier && (stated.collective.is_some() || annotation.is_some())).then_some(0);
+    let Some(bytes) = barrier.or(stated.input.max(stated.output)).or_else(from_shape) else {
+        return Kind::Recorded(Unknown::Call);
+    };
+    let exchange = (kind == AllToAll).then(|| {
+        let input = stated.input.unwrap_or(bytes);
+        Exchange::new(size, input, stated.input_split.as_deref(), stated.output, stated.output_split.as_deref())
+    });
+    let is_group_known = !stated.group.is_empty();
+    Kind::Collective(Call { kind, bytes, members, is_group_known, exchange, loads: None, meeting: 0 }.into())
 }
 
-fn members(stated: &[&Arguments], run: &Distributed) -> Result<Vec<u32>> {
-    let world = run.world_size.clamp(1, MAX_DEVICES);
-    let size = stated.iter().find_map(|args| args.group_size).filter(|&size| size > 0).unwrap_or(world.into());
-    let configured = |args: &Arguments| {
-        let name = args.group_name.as_ref()?;
-        ranks(run.pg_config.as_array()?.iter().find(|group| group["pg_name"] == *name)?.get("ranks")?)
-    };
-    let strided = |args: &Arguments| {
-        let (first, stride) = (args.first_rank?, args.rank_stride.filter(|&stride| stride > 0 || size == 1)?);
-        let rank = |step: i64| u32::try_from(first.checked_add(step.checked_mul(stride)?)?).ok();
-        (0..size.min(MAX_DEVICES.into())).map(rank).collect()
-    };
-    let listed = |args: &&Arguments| {
-        args.group_ranks.as_ref().and_then(ranks).or_else(|| configured(args)).or_else(|| strided(args))
-    };
-    match stated.iter().find_map(listed) {
-        Some(members) => Ok(members),
-        None if size == i64::from(world) => Ok((0..world).collect()),
-        None if size == 1 => Ok(vec![run.rank]),
-        None if world == 1 => Err(Diagnostic::new(format!(
-            "its group has {size} ranks, but the trace has no `distributedInfo` with the run's `rank` and `world_size`"
-        ))),
-        None => Err(Diagnostic::new(format!("the trace does not say which {size} of the {world} ranks are its group"))),
-    }
+/// Before the peer was an argument, only a title such as `nccl:send 0->1` or `nccl:recv 1<-0` had it.
+/// Those numbers are places in the group.
+fn message_of_title(range: &LibraryRange, stated: &Statement, groups: &mut ProcessGroups) -> Option<Message> {
+    let (verb, places) = range.title.split_once(':')?.1.split_once(' ')?;
+    let sends = verb == "send";
+    let (own_place, peer_place) = places.split_once(if sends { "->" } else { "<-" })?;
+    let members = groups.find(&stated.group)?;
+    let rank_at = |place: &str| groups.members[members].get(place.parse::<usize>().ok()?).copied();
+    let peer = rank_at(peer_place).filter(|_| rank_at(own_place) == Some(groups.rank))?;
+    Some(Message::new(sends, peer, stated.input.max(stated.output).or(range.statement.first_tensor)?))
 }

@@ -1,64 +1,94 @@
 //! Rebuilds who waited for whom in one rank's timeline.
 //!
-//! The host is one chain of delays, from each request to the next. An op waits for its launch, for
+//! The host is the main stream: one chain of delays, from each request to the next. An op waits for its launch, for
 //! its stream and for what other streams it must have waited for, and then for whatever gap remains
 //! to its recorded start. So with the recorded communication times, the replay is the recording.
 
 use std::collections::{BTreeMap, VecDeque};
 
+use smallvec::{SmallVec, smallvec};
 use windtunnel_base::Picos;
 use windtunnel_graph::ranks::{self, Assembler, End, Node, Step};
+use windtunnel_graph::{Caveat, Source, SourceId};
 
-use super::timeline::{Kind, Op, Request, Scope, Timeline};
+use super::OVERLAPPED_START;
+use super::events::{Nanos, Scope};
+use super::held::Attendance;
+use super::timeline::{Call, Kind, Message, Op, Request, Stream, Timeline, Unknown};
 
-/// Microseconds by which the recorded ends of two events may be out of order.
-const SLACK: f64 = 1.0;
+/// By how much the recorded ends of two events may be out of order.
+pub const SLACK: Nanos = 1_000;
 /// A longer gap before an op needs a cause, and an op that ended this shortly before is taken for it.
-const HAND_OVER: f64 = 20.0;
+const HAND_OVER: Nanos = 20_000;
+
+type Places = SmallVec<[u32; 4]>;
 
 #[derive(Default)]
 struct Lane {
-    /// Its ops, each with the moment of its launch.
-    launched: Vec<(f64, usize)>,
+    /// Its ops so far.
+    launched: Vec<usize>,
     /// Communication that nothing has waited for yet.
     unawaited: VecDeque<usize>,
     /// Ops of other streams that its next op waits for.
     awaited: Vec<usize>,
 }
 
+pub struct Replayed<'a> {
+    pub nodes: Vec<Node<'a>>,
+    /// Of the nodes that communicate, in order.
+    pub attendances: Vec<Attendance>,
+}
+
 struct Replay<'a, 'b> {
-    ops: &'a [Op],
+    ops: &'b [Op],
+    names: &'a [String],
+    origin: Nanos,
+    last_arrivals: &'b [Nanos],
     assembler: &'b mut Assembler,
-    nodes: Vec<Node<'a>>,
+    replayed: Replayed<'a>,
     node_of_op: Vec<u32>,
-    lanes: BTreeMap<i64, Lane>,
-    /// The host's latest node, and the recorded moment of its end.
-    host: (u32, f64),
+    source_of_name: Vec<Option<SourceId>>,
+    lanes: BTreeMap<Stream, Lane>,
+    /// The recorded moment that the host's nodes have come to.
+    host: Nanos,
     /// The stream of the latest kernel or copy.
-    current: Option<i64>,
+    current: Option<Stream>,
     /// For each wait on an unknown stream since then, the latest op that every stream had.
     unknown_waits: Vec<usize>,
 }
 
-fn picos(micros: f64) -> Picos {
-    Picos::from_seconds(micros.max(0.0) * 1e-6)
+pub fn picos(time: Nanos) -> Picos {
+    Picos(time.max(0) as u64).times(1000)
 }
 
-pub fn nodes<'a>(timeline: &'a Timeline, stands_for_all: bool, assembler: &mut Assembler) -> Vec<Node<'a>> {
-    let (ops, late) = (&timeline.ops[..], Node::new("(late start)", Step::Delay(picos(timeline.origin)), []));
-    let (node_of_op, lanes, unknown_waits) = (vec![0; ops.len()], BTreeMap::new(), Vec::new());
-    let mut replay =
-        Replay { ops, assembler, nodes: vec![late], node_of_op, lanes, host: (0, 0.0), current: None, unknown_waits };
-    let overlaps = overlaps(ops);
+/// The nodes borrow only the timeline's `names`. `last_arrivals` has for each meeting when its last member's
+/// kernel began, on the clock that all ranks share.
+pub fn replay<'a>(
+    timeline: &Timeline,
+    names: &'a [String],
+    last_arrivals: &[Nanos],
+    assembler: &mut Assembler,
+) -> Replayed<'a> {
+    let mut replay = Replay {
+        ops: &timeline.ops,
+        names,
+        origin: timeline.origin,
+        last_arrivals,
+        assembler,
+        replayed: Replayed { nodes: Vec::with_capacity(3 * timeline.requests.len() + 2), attendances: Vec::new() },
+        node_of_op: vec![0; timeline.ops.len()],
+        source_of_name: vec![None; timeline.names.len()],
+        lanes: BTreeMap::new(),
+        host: 0,
+        current: None,
+        unknown_waits: Vec::new(),
+    };
+    replay.push_on_host("(late start)", Step::Delay(picos(timeline.origin)), Places::new());
     for (index, &(moment, request)) in timeline.requests.iter().enumerate() {
         match request {
-            Request::Launch(op) => replay.launch(moment, op, overlaps[op], stands_for_all),
+            Request::Launch(op) => replay.launch(op),
             Request::WaitOnUnknown => replay.unknown_waits.extend(replay.tails().collect::<Vec<_>>()),
-            Request::Wait { stream, other, before } => {
-                let launched = replay.lanes.get(&other).map_or(&[][..], |lane| &lane.launched);
-                let op = launched[..launched.partition_point(|entry| entry.0 < before)].last().map(|entry| entry.1);
-                replay.lanes.entry(stream).or_default().awaited.extend(op);
-            }
+            Request::Wait { stream, other, before } => replay.wait(stream, other, before),
             Request::Synchronize { scope, end } => {
                 // If another thread went on launching meanwhile, the host as a whole was not held up.
                 let mut meanwhile =
@@ -70,55 +100,47 @@ pub fn nodes<'a>(timeline: &'a Timeline, stands_for_all: bool, assembler: &mut A
         }
     }
     // A recording that outlasts the GPU's work ends with the host.
-    if ops.iter().all(|op| op.end < timeline.length) {
+    if timeline.ops.iter().all(|op| op.end < timeline.length) {
         replay.advance_host(timeline.length);
     }
-    replay.nodes
-}
-
-/// For each op, how long it ran beside earlier ones of its unit. A simulated device runs one at a time.
-fn overlaps(ops: &[Op]) -> Vec<f64> {
-    let mut busy_until = [0.0f64; 2];
-    let overlap = |op: &Op| {
-        let Some(unit) = [Kind::Kernel, Kind::Copy].iter().position(|kind| *kind == op.kind) else { return 0.0 };
-        let earlier = busy_until[unit];
-        busy_until[unit] = earlier.max(op.end);
-        (earlier.min(op.end) - op.start).max(0.0)
-    };
-    ops.iter().map(overlap).collect()
+    replay.replayed
 }
 
 impl<'a> Replay<'a, '_> {
     fn push(&mut self, node: Node<'a>) -> u32 {
-        self.nodes.push(node);
-        self.nodes.len() as u32 - 1
+        self.replayed.nodes.push(node);
+        self.replayed.nodes.len() as u32 - 1
+    }
+
+    fn push_on_host(&mut self, name: &'a str, step: Step<'a>, after: Places) {
+        self.push(Node { is_blocking: true, ..Node::new(name, step, after) });
     }
 
     fn tails(&self) -> impl Iterator<Item = usize> + '_ {
-        self.lanes.values().filter_map(|lane| Some(lane.launched.last()?.1))
+        self.lanes.values().filter_map(|lane| lane.launched.last().copied())
     }
 
     /// The op of each stream that ended last by `moment`.
-    fn ended_by(&self, moment: f64) -> impl Iterator<Item = usize> + '_ {
+    fn ended_by(&self, moment: Nanos) -> impl Iterator<Item = usize> + '_ {
         self.lanes.values().filter_map(move |lane| {
-            let count = lane.launched.partition_point(|entry| self.ops[entry.1].end <= moment + SLACK);
-            Some(lane.launched[count.checked_sub(1)?].1)
+            let count = lane.launched.partition_point(|&op| self.ops[op].end <= moment);
+            lane.launched[..count].last().copied()
         })
     }
 
     /// The recorded moment at which the host and all of `ops` had ended.
-    fn ready_after(&self, ops: &[usize]) -> f64 {
-        ops.iter().map(|&op| self.ops[op].end).fold(self.host.1, f64::max)
+    fn ready_after(&self, ops: &[usize]) -> Nanos {
+        ops.iter().map(|&op| self.ops[op].end).fold(self.host, Nanos::max)
     }
 
-    fn nodes_of(&self, ops: &[usize]) -> Vec<u32> {
-        ops.iter().map(|&op| self.node_of_op[op]).chain([self.host.0]).collect()
+    fn nodes_of(&self, ops: &[usize]) -> Places {
+        ops.iter().map(|&op| self.node_of_op[op]).collect()
     }
 
-    fn advance_host(&mut self, moment: f64) {
-        if moment > self.host.1 {
-            self.host =
-                (self.push(Node::new("(host)", Step::Delay(picos(moment - self.host.1)), [self.host.0])), moment);
+    fn advance_host(&mut self, moment: Nanos) {
+        if moment > self.host {
+            self.push_on_host("(host)", Step::Delay(picos(moment - self.host)), Places::new());
+            self.host = moment;
         }
     }
 
@@ -129,26 +151,37 @@ impl<'a> Replay<'a, '_> {
         }
     }
 
-    fn synchronize(&mut self, moment: f64, scope: Scope, end: f64) {
+    fn wait(&mut self, stream: i64, other: i64, before: Nanos) {
+        let [stream, other] = [stream, other].map(|number| Stream { other_gpu: None, number });
+        let launched = self.lanes.get(&other).map_or(&[][..], |lane| &lane.launched);
+        let op = launched[..launched.partition_point(|&op| self.ops[op].launch < before)].last().copied();
+        self.lanes.entry(stream).or_default().awaited.extend(op);
+    }
+
+    fn synchronize(&mut self, moment: Nanos, scope: Scope, end: Nanos) {
         self.advance_host(moment);
         let is_meant =
             |op: &usize| scope == Scope::Device || scope == Scope::Stream && Some(self.ops[*op].stream) == self.current;
         let mut awaited: Vec<usize> =
             self.tails().filter(is_meant).filter(|&op| self.ops[op].end <= end + SLACK).collect();
-        let last = self.ended_by(end).max_by(|&a, &b| self.ops[a].end.total_cmp(&self.ops[b].end));
+        let last = self.ended_by(end + SLACK).max_by_key(|&op| self.ops[op].end);
         awaited.extend(last.filter(|&op| self.ops[op].end > moment && end - self.ops[op].end < HAND_OVER));
+        awaited.sort_unstable();
+        awaited.dedup();
         self.note_awaited(&awaited);
-        self.host =
-            (self.push(Node::new("(synchronize)", Step::Wait, self.nodes_of(&awaited))), self.ready_after(&awaited));
+        self.push_on_host("(synchronize)", Step::Wait, self.nodes_of(&awaited));
+        self.host = self.ready_after(&awaited);
     }
 
     /// The ops that `op` waited for. One that ended after its start cannot be among them.
     fn causes(&mut self, op: &Op) -> Vec<usize> {
         let ops = self.ops;
         let lane = self.lanes.entry(op.stream).or_default();
-        let (mut causes, previous) = (std::mem::take(&mut lane.awaited), lane.launched.last().map(|entry| entry.1));
-        let has_ended = |other: &usize| ops[*other].end <= op.start + SLACK && ops[*other].stream != op.stream;
-        if op.communicates() {
+        let mut causes = std::mem::take(&mut lane.awaited);
+        let previous = lane.launched.last().copied();
+        let latest_end = op.end.min(op.start + SLACK);
+        let has_ended = |other: &usize| ops[*other].end <= latest_end && ops[*other].stream != op.stream;
+        if op.communicates() && Some(op.stream) != self.current {
             // PyTorch makes every collective wait for the stream that it was called on.
             causes.extend(self.tails().filter(|&other| Some(ops[other].stream) == self.current));
         } else {
@@ -164,49 +197,119 @@ impl<'a> Replay<'a, '_> {
         causes.retain(has_ended);
         causes.extend(previous);
         if op.start - self.ready_after(&causes) > HAND_OVER {
-            causes.extend(self.ended_by(op.start).filter(|&other| op.start - ops[other].end < HAND_OVER));
+            causes.extend(self.ended_by(latest_end).filter(|&other| op.start - ops[other].end < HAND_OVER));
         }
         causes.sort_unstable();
         causes.dedup();
         causes
     }
 
-    fn launch(&mut self, moment: f64, index: usize, overlap: f64, stands_for_all: bool) {
+    fn launch(&mut self, index: usize) {
         let op = &self.ops[index];
-        self.advance_host(moment);
+        self.advance_host(op.launch);
         let causes = self.causes(op);
-        let (ready, mut after) = (self.ready_after(&causes), self.nodes_of(&causes));
-        let begins = (op.start + overlap).max(ready.min(op.end));
-        if begins > ready {
-            let name = if overlap > 0.0 { "(beside another kernel)" } else { "(launch)" };
-            after = vec![self.push(Node::new(name, Step::Delay(picos(begins - ready)), after))];
+        let ready = self.ready_after(&causes);
+        let mut after = self.nodes_of(&causes);
+        if op.start > ready {
+            after = smallvec![self.push(Node::new("(launch)", Step::Delay(picos(op.start - ready)), after))];
         }
-        let (mut node, duration) = (Node::new(&op.name[..], Step::Wait, after), picos(op.end - begins));
-        node.step = match &op.kind {
-            Kind::Kernel => Step::Compute(self.assembler.timed(duration)),
-            Kind::Copy => Step::Copy(self.assembler.timed(duration)),
-            Kind::Collective(call) => {
-                let message =
-                    "The trace does not name the groups of its collectives, which are taken to have all ranks.";
-                node.caveat = (!call.is_group_known).then(|| self.assembler.caveat("unknown-group", message));
-                Step::Collective(ranks::Call::new(
-                    call.kind,
-                    self.assembler.members.intern(call.members.clone()),
-                    call.bytes,
-                ))
-            }
-            &Kind::Message { sends, peer, bytes } if !stands_for_all => {
-                (if sends { Step::Send } else { Step::Receive })(End { peer, tag: 0, bytes })
-            }
-            Kind::Message { .. } | Kind::Opaque => {
-                let message = "Sends and receives whose other ends are not in the trace keep their recorded times, whatever the network.";
-                node.caveat = Some(self.assembler.caveat("recorded-communication", message));
-                Step::Delay(duration)
+        let begins = op.start.max(ready).min(op.end);
+        let recorded = picos(op.end - begins);
+        let node = Node::new(&self.names[op.name as usize], Step::Delay(recorded), after);
+        self.node_of_op[index] = match &op.kind {
+            Kind::Kernel | Kind::Copy => self.push_work(op, begins, node),
+            Kind::Collective(call) => self.push_collective(op, call, node),
+            Kind::Messages(batch) => self.push_messages(op, batch, node),
+            Kind::Recorded(unknown) => self.push_recorded(*unknown, node),
+            Kind::Elsewhere => {
+                let message = "The process used several GPUs. The busiest stands for it, and the work of the others only takes its recorded time.";
+                let caveat = Some(self.assembler.caveat("other-gpus", message));
+                self.push(Node { caveat, ..node })
             }
         };
-        self.node_of_op[index] = self.push(node);
         let lane = self.lanes.entry(op.stream).or_default();
-        lane.launched.push((moment, index));
+        lane.launched.push(index);
         lane.unawaited.extend(op.communicates().then_some(index));
+    }
+
+    /// A simulated GPU runs one kernel at a time, so the part that ran beside an earlier one is a delay.
+    /// Here and below, `node` is a delay of the op's recorded time.
+    fn push_work(&mut self, op: &Op, begins: Nanos, mut node: Node<'a>) -> u32 {
+        let alone_from = begins.max(op.start + op.overlap);
+        if alone_from == op.end {
+            return self.push(node);
+        } else if alone_from > begins {
+            let source = Some(self.source_of(op));
+            let overlapped = Node::new(OVERLAPPED_START, Step::Delay(picos(alone_from - begins)), node.after);
+            node.after = smallvec![self.push(Node { source, ..overlapped })];
+        }
+        let work = self.assembler.timed(picos(op.end - alone_from));
+        node.step = if op.kind == Kind::Copy { Step::Copy(work) } else { Step::Compute(work) };
+        self.push(node)
+    }
+
+    fn source_of(&mut self, op: &Op) -> SourceId {
+        *self.source_of_name[op.name as usize].get_or_insert_with(|| {
+            let graph = &mut self.assembler.graph;
+            let name = graph.add_text(&self.names[op.name as usize]);
+            graph.sources.push(Source { name, ..Source::default() })
+        })
+    }
+
+    fn attend(&mut self, op: &Op, meeting: usize) {
+        let stays = picos(self.origin + op.end - self.last_arrivals[meeting]);
+        self.replayed.attendances.push(Attendance { meeting, stays });
+    }
+
+    fn push_collective(&mut self, op: &Op, call: &Call, node: Node<'a>) -> u32 {
+        let message = "The trace does not name the groups of its collectives, which are taken to have all ranks.";
+        let caveat = (!call.is_group_known).then(|| self.assembler.caveat("unknown-group", message));
+        let loads = call.loads.clone().map(|loads| self.assembler.graph.loads.intern(loads));
+        let step = Step::Collective(ranks::Call { loads, ..ranks::Call::new(call.kind, call.members, call.bytes) });
+        self.attend(op, call.meeting);
+        self.push(Node { step, caveat, ..node })
+    }
+
+    /// The stream goes on when all messages of the batch are through, without waiting for buffered sends.
+    fn push_messages(&mut self, op: &Op, batch: &[Message], node: Node<'a>) -> u32 {
+        let mut parts = Places::new();
+        for message in batch {
+            let Some(meeting) = message.meeting else { continue };
+            let end = End { peer: message.peer, tag: 0, bytes: message.bytes };
+            let step = if message.sends { Step::Send(end) } else { Step::Receive(end) };
+            self.attend(op, meeting);
+            let place = self.push(Node { step, ..node.clone() });
+            parts.extend((!message.is_buffered).then_some(place));
+        }
+        if batch.iter().any(|message| message.meeting.is_none()) {
+            parts.push(self.push_recorded(Unknown::Partners, node));
+        } else if parts.is_empty() {
+            parts.push(self.push(Node { name: "(send into a buffer)".into(), ..node }));
+        }
+        match parts[..] {
+            [only] => only,
+            _ => self.push(Node::new("(batch)", Step::Wait, parts)),
+        }
+    }
+
+    fn push_recorded(&mut self, unknown: Unknown, node: Node<'a>) -> u32 {
+        let message = match unknown {
+            Unknown::Call => {
+                "Communication whose size or peers the trace does not have keeps its recorded time, whatever the network. \
+                 Only torch.distributed's own calls have them, outside CUDA graphs and with `record_shapes=True`."
+            }
+            Unknown::Group => {
+                "Collectives whose groups cannot be told from the trace keep their recorded times, whatever the network."
+            }
+            Unknown::Partners => {
+                "Communication whose other ends are not in the traces keeps its recorded time, whatever the network."
+            }
+            Unknown::Order => {
+                "The ranks' calls cannot be matched without a deadlock, so all communication keeps its recorded time, \
+                 whatever the network. Check that the traces are of the same steps of one run."
+            }
+        };
+        let caveat = Some(self.assembler.caveat(Caveat::RECORDED_COMMUNICATION, message));
+        self.push(Node { caveat, ..node })
     }
 }

@@ -1,64 +1,98 @@
-//! What one rank's GPU did, and what its host asked of it. Times are microseconds from the rank's first event.
+//! What one rank's GPU did, and what its host asked of it. Times count from the rank's first event.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use windtunnel_base::files::{MAX_WORKLOAD_BYTES, read_text};
-use windtunnel_base::{Diagnostic, Result};
+use serde_json::Value;
+use windtunnel_base::{Diagnostic, MAX_DEVICES, Result};
 use windtunnel_graph::CollectiveKind;
+use windtunnel_graph::ranks::{Members, MembersId};
 
-use super::collectives::{describe, is_communication};
-use super::events::{Category, Event, Trace};
-use crate::json_error;
-
-/// How far back the ranges around a call are looked for, in ranges that start before it.
-const SEARCHED_RANGES: usize = 64;
-/// How the host's ranges of the communication library start.
-const LIBRARY: [&str; 3] = ["nccl:", "c10d::", "record_param_comms"];
-const SYNCHRONIZERS: [(&str, Scope); 4] = [
-    ("DeviceSynchronize", Scope::Device),
-    ("CtxSynchronize", Scope::Device),
-    ("StreamSynchronize", Scope::Stream),
-    ("EventSynchronize", Scope::Event),
-];
+use super::all_to_all::Exchange;
+use super::events::{Activity, Nanos, Recording, Scope};
+use super::groups::ProcessGroups;
+use super::host::Host;
+use super::libraries::{is_between_gpus, is_communication};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub kind: CollectiveKind,
     pub bytes: u64,
-    pub members: Vec<u32>,
+    pub members: MembersId,
     pub is_group_known: bool,
+    /// These two are an all-to-all's.
+    pub exchange: Option<Exchange>,
+    pub loads: Option<Vec<u32>>,
+    /// The number that all members' calls share, once they are matched.
+    pub meeting: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Message {
+    pub sends: bool,
+    pub peer: u32,
+    pub bytes: u64,
+    /// The number that it shares with its other end, if that was found.
+    pub meeting: Option<usize>,
+    /// Whether it is a send that ended before its receive began, as one that fits NCCL's buffers may.
+    pub is_buffered: bool,
+}
+
+impl Message {
+    pub fn new(sends: bool, peer: u32, bytes: u64) -> Self {
+        Self { sends, peer, bytes, meeting: None, is_buffered: false }
+    }
+}
+
+/// What the trace lacks for communication to be simulated.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unknown {
+    /// Its kind, its size or its peer.
+    Call,
+    Group,
+    /// The same call in the other ranks' traces.
+    Partners,
+    /// An order in which all ranks could make their calls.
+    Order,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Kernel,
     Copy,
-    Collective(Call),
-    Message {
-        sends: bool,
-        peer: u32,
-        bytes: u64,
-    },
-    /// Communication whose peers the trace does not name.
-    Opaque,
+    Collective(Box<Call>),
+    /// One kernel carries all the sends and receives of a batch.
+    Messages(Vec<Message>),
+    /// Communication that keeps its recorded time.
+    Recorded(Unknown),
+    /// Work of another GPU of the same process.
+    Elsewhere,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stream {
+    /// `None` for the rank's own.
+    pub other_gpu: Option<i64>,
+    pub number: i64,
 }
 
 pub struct Op {
-    pub name: String,
+    /// Its place in [`Timeline::names`].
+    pub name: u32,
     pub kind: Kind,
-    pub stream: i64,
-    pub start: f64,
-    pub end: f64,
+    pub stream: Stream,
+    pub launch: Nanos,
+    pub start: Nanos,
+    pub end: Nanos,
+    /// For how long after its start an earlier kernel or copy, like itself, was still running.
+    pub overlap: Nanos,
+    /// When the host went on, if it waited for this copy.
+    pub holds_host_until: Option<Nanos>,
 }
 
 impl Op {
-    pub fn call(&self) -> Option<&Call> {
-        if let Kind::Collective(call) = &self.kind { Some(call) } else { None }
-    }
-
     pub fn communicates(&self) -> bool {
-        !matches!(self.kind, Kind::Kernel | Kind::Copy)
+        matches!(self.kind, Kind::Collective(_) | Kind::Messages(_) | Kind::Recorded(_))
     }
 }
 
@@ -68,139 +102,171 @@ pub enum Request {
     Launch(usize),
     /// Some stream is to wait for another; the trace does not say which.
     WaitOnUnknown,
-    /// `stream` is to wait for what `other` was given before the moment `before`.
-    Wait { stream: i64, other: i64, before: f64 },
+    /// The stream with the number `stream` is to wait for what `other` was given before the moment `before`.
+    Wait { stream: i64, other: i64, before: Nanos },
     /// The host waits until `end`.
-    Synchronize { scope: Scope, end: f64 },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scope {
-    Device,
-    Stream,
-    Event,
+    Synchronize { scope: Scope, end: Nanos },
 }
 
 pub struct Timeline {
     pub file: String,
     pub rank: u32,
     pub world: u32,
-    /// The moment of its first event on a clock that all ranks share.
-    pub origin: f64,
-    pub length: f64,
-    /// By their starts.
+    /// The moment of its first event on its host's clock, in microseconds.
+    pub wall_clock: f64,
+    /// That moment on the clock that all ranks share, once they are aligned.
+    pub origin: Nanos,
+    pub length: Nanos,
+    pub names: Vec<String>,
+    /// In the order of their launches.
     pub ops: Vec<Op>,
     /// Of all threads, in the order of their moments.
-    pub requests: Vec<(f64, Request)>,
-}
-
-/// A trace's events by their starts, with what is needed to find who launched what.
-struct Index<'a> {
-    events: &'a [Event<'a>],
-    calls: FxHashMap<i64, &'a Event<'a>>,
-    /// The library's ranges, and whether each launched a kernel.
-    ranges: Vec<(&'a Event<'a>, bool)>,
-}
-
-fn of<'a>(events: &'a [Event<'a>], wanted: &'static [Category]) -> impl Iterator<Item = &'a Event<'a>> {
-    events.iter().filter(move |event| wanted.contains(&event.category()))
+    pub requests: Vec<(Nanos, Request)>,
+    /// How many events had impossible times, and were left out or cut.
+    pub impossible_events: usize,
 }
 
 impl Timeline {
-    pub fn read(path: &Path) -> Result<Self> {
-        let (file, text) = (path.display().to_string(), read_text(path, MAX_WORKLOAD_BYTES)?);
-        let trace: Trace = serde_json::from_str(&text).map_err(|error| json_error(&file, &text, &error))?;
-        let (mut events, run) = (trace.trace_events, trace.distributed_info);
-        events.retain(|event| event.category() != Category::Other);
-        events.sort_by(|a, b| a.start().total_cmp(&b.start()));
-        let first = events.first().map_or(0.0, Event::start);
-        events.iter_mut().for_each(|event| event.ts = Some(event.start() - first));
-        let is_library = |range: &&Event| LIBRARY.iter().any(|start| range.name.starts_with(start));
-        let mut index = Index {
-            events: &events,
-            calls: of(&events, &[Category::Runtime]).filter_map(|call| Some((call.correlation()?, call))).collect(),
-            ranges: of(&events, &[Category::Host]).filter(is_library).map(|range| (range, false)).collect(),
-        };
-        let mut requests = Vec::new();
-        let ops = index.ops(&run, &mut requests).map_err(|error| error.in_file(&file))?;
-        index.add_waits(&mut requests);
-        requests.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (origin, length) =
-            (first + trace.base_time_nanoseconds / 1e3, events.iter().map(Event::end).fold(0.0, f64::max));
-        Ok(Self { file, rank: run.rank, world: run.world_size, origin, length, ops, requests })
+    /// The groups of its collectives are added to `members`.
+    pub fn new(file: &str, recording: &Recording, members: &mut Members) -> Result<Self> {
+        let (rank, world) = rank_and_world(recording).map_err(|error| error.in_file(file))?;
+        let mut groups = ProcessGroups::new(rank, world, &recording.metadata.distributed, members);
+        let communicating: Vec<bool> = recording.names.iter().map(|name| is_communication(name)).collect();
+        let communicates = |activity: &Activity| !activity.is_copy && communicating[activity.name as usize];
+        let mut host = Host::new(recording, recording.activities.iter().filter(|activity| communicates(activity)));
+        let other_gpus = other_gpus(&recording.activities);
+        let mut ops = Vec::with_capacity(recording.activities.len());
+        for activity in &recording.activities {
+            let name = &recording.names[activity.name as usize];
+            let other_gpu = activity.device.filter(|device| other_gpus.contains(device));
+            let kind = if other_gpu.is_some() {
+                Kind::Elsewhere
+            } else if communicates(activity) {
+                host.describe(activity, &mut groups)
+            } else if activity.is_copy && is_between_gpus(name) {
+                Kind::Recorded(Unknown::Call)
+            } else if activity.is_copy {
+                Kind::Copy
+            } else {
+                Kind::Kernel
+            };
+            let span = activity.span;
+            let call = host.launch_of(activity).map(|call| call.span);
+            // A copy into pageable memory holds the host until it is done.
+            let holder = call.filter(|call| activity.is_copy && name.contains("DtoH") && call.end >= span.end);
+            ops.push(Op {
+                name: activity.name,
+                kind,
+                stream: Stream { other_gpu, number: activity.stream },
+                // The host's clock and the GPU's differ a little. An op whose launch was not recorded is taken as just launched.
+                launch: call.map_or(span.start, |call| call.start.min(span.start)),
+                start: span.start,
+                end: span.end,
+                overlap: 0,
+                holds_host_until: holder.map(|call| call.end),
+            });
+        }
+        let overlong = order_streams(&mut ops);
+        measure_overlaps(&mut ops);
+        ops.sort_by_key(|op| op.launch);
+        Ok(Self {
+            file: file.into(),
+            rank,
+            world,
+            wall_clock: recording.wall_clock(),
+            origin: 0,
+            length: ops.iter().map(|op| op.end).fold(recording.host_end, Nanos::max),
+            names: recording.names.iter().cloned().collect(),
+            requests: requests(&ops, &host),
+            ops,
+            impossible_events: recording.stray_events + overlong,
+        })
+    }
+
+    pub fn name(&self, op: &Op) -> &str {
+        &self.names[op.name as usize]
     }
 }
 
-impl Index<'_> {
-    fn ranges_around(&self, call: &Event) -> Vec<usize> {
-        let before = self.ranges.partition_point(|range| range.0.start() <= call.start());
-        (0..before).rev().take(SEARCHED_RANGES).filter(|&index| self.ranges[index].0.encloses(call)).collect()
+/// A trace with no `distributedInfo` is of rank 0, in a run that is just large enough for its groups.
+fn rank_and_world(recording: &Recording) -> Result<(u32, u32)> {
+    let stated = |key: &str| {
+        let Some(value) = recording.metadata.distributed.iter().find_map(|info| info.get(key)) else { return Ok(None) };
+        let count = value.as_u64().or_else(|| Value::as_str(value)?.parse().ok());
+        count.map(Some).ok_or_else(|| Diagnostic::new(format!("its `{key}` is {value}, which is no whole number")))
+    };
+    let rank = stated("rank")?.unwrap_or(0);
+    let of_groups = || {
+        let on_kernels = recording.activities.iter().filter_map(|activity| activity.statement.as_deref());
+        let statements = on_kernels.chain(recording.ranges.iter().map(|range| &range.statement));
+        statements.map(|statement| statement.group.least_world()).max().unwrap_or(1).into()
+    };
+    let world = stated("world_size")?.unwrap_or_else(of_groups).max(rank.saturating_add(1));
+    if world > MAX_DEVICES.into() {
+        return Err(Diagnostic::new(format!("its {world} ranks exceed the limit of {MAX_DEVICES}")));
     }
+    Ok((rank as u32, world as u32))
+}
 
-    fn ops(&mut self, run: &super::events::Distributed, requests: &mut Vec<(f64, Request)>) -> Result<Vec<Op>> {
-        let (mut ops, mut own_device, mut latest_launches) = (Vec::new(), None, FxHashMap::default());
-        for event in of(self.events, &[Category::Kernel, Category::Copy]) {
-            let call = event.correlation().and_then(|id| self.calls.get(&id).copied());
-            let kind = match event.category() {
-                Category::Copy => Kind::Copy,
-                _ if is_communication(&event.name) => {
-                    let own = call.map(|call| self.ranges_around(call)).unwrap_or_default();
-                    own.iter().for_each(|&index| self.ranges[index].1 = true);
-                    let described =
-                        describe(event, &own.iter().map(|&index| self.ranges[index].0).collect::<Vec<_>>(), run);
-                    described.map_err(|error| error.about(&format!("`{}` at {:.0} us", event.name, event.start())))?
-                }
-                _ => Kind::Kernel,
-            };
-            let args = event.args.as_deref();
-            if let Some(device) = args.and_then(|args| args.device.as_i64()).filter(|_| kind == Kind::Kernel)
-                && let Some(other) = own_device.replace(device).filter(|&other| other != device)
-            {
-                return Err(Diagnostic::new(format!(
-                    "it has kernels of GPUs {other} and {device}, but a rank is one GPU"
-                )));
-            }
-            let stream = args.and_then(|args| args.stream.as_i64()).or(event.tid.as_i64()).unwrap_or(0);
-            // The host's clock and the GPU's differ a little. An op whose launch was not recorded is taken as just launched.
-            let latest = latest_launches.entry(stream).or_insert(0.0);
-            *latest = call.map_or(event.start(), |call| call.start().min(event.start())).max(*latest);
-            requests.push((*latest, Request::Launch(ops.len())));
-            // A copy into pageable memory holds the host until it is done.
-            let holder = call.filter(|call| event.name.contains("DtoH") && call.end() >= event.end());
-            requests
-                .extend(holder.map(|call| (*latest, Request::Synchronize { scope: Scope::Stream, end: call.end() })));
-            ops.push(Op { name: event.name.to_string(), kind, stream, start: event.start(), end: event.end() });
-        }
-        let none = || Diagnostic::new("it has no GPU kernels").with_help("record it with `ProfilerActivity.CUDA`");
-        Some(ops).filter(|ops| !ops.is_empty()).ok_or_else(none)
-    }
-
-    fn add_waits(&self, requests: &mut Vec<(f64, Request)>) {
-        let recorded = of(self.events, &[Category::Sync]).filter_map(|event| {
-            let args = event.args.as_ref().filter(|_| event.name.contains("Wait Event"))?;
-            let before = self.calls.get(&args.wait_on_cuda_event_record_corr_id?)?.start();
-            Some((
-                event.correlation()?,
-                Request::Wait { stream: args.stream.as_i64()?, other: args.wait_on_stream?, before },
-            ))
-        });
-        let recorded: FxHashMap<i64, Request> = recorded.collect();
-        for call in of(self.events, &[Category::Runtime]) {
-            // The waits of a collective's own launch are the library's, and hold up no other stream.
-            let unknown = || {
-                self.ranges_around(call)
-                    .into_iter()
-                    .all(|index| !self.ranges[index].1)
-                    .then_some(Request::WaitOnUnknown)
-            };
-            let request = match SYNCHRONIZERS.into_iter().find(|(name, _)| call.name.contains(name)) {
-                Some((_, scope)) => Some(Request::Synchronize { scope, end: call.end() }),
-                None if call.name.contains("StreamWaitEvent") => {
-                    call.correlation().and_then(|id| recorded.get(&id).copied()).or_else(unknown)
-                }
-                None => None,
-            };
-            requests.extend(request.map(|request| (call.start(), request)));
+/// Those that ran kernels, beside the busiest, which is the rank's own.
+fn other_gpus(activities: &[Activity]) -> Vec<i64> {
+    let mut busy = BTreeMap::<i64, Nanos>::new();
+    for kernel in activities.iter().filter(|activity| !activity.is_copy) {
+        if let Some(device) = kernel.device {
+            let sum = busy.entry(device).or_default();
+            *sum = sum.saturating_add(kernel.span.end - kernel.span.start);
         }
     }
+    let busiest = busy.iter().max_by_key(|(_, time)| **time).map(|(&device, _)| device);
+    busy.into_keys().filter(|&device| Some(device) != busiest).collect()
+}
+
+/// Makes each stream run one op at a time, in the order of their launches. `ops` are in the order of
+/// their starts. Returns how many durations were cut by more than a timer's error.
+fn order_streams(ops: &mut [Op]) -> usize {
+    const TIMER_ERROR: Nanos = 20_000;
+    let mut latest = FxHashMap::default();
+    let mut overlong = 0;
+    for index in 0..ops.len() {
+        let Some(previous) = latest.insert(ops[index].stream, index) else { continue };
+        let [previous, op] = ops.get_disjoint_mut([previous, index]).expect("the previous op stands earlier");
+        op.launch = op.launch.max(previous.launch);
+        if previous.end > op.end {
+            // Nothing outlasts its successor, so this duration is wrong.
+            let end = op.start.max(previous.start);
+            overlong += usize::from(previous.end - end > TIMER_ERROR);
+            previous.end = end;
+        }
+        // A dependent launch starts early, and waits on the GPU for its predecessor.
+        op.start = op.start.max(previous.end);
+        op.end = op.end.max(op.start);
+    }
+    overlong
+}
+
+/// Also puts `ops` in the order of their starts.
+fn measure_overlaps(ops: &mut [Op]) {
+    ops.sort_by_key(|op| op.start);
+    let mut cores_busy_until = 0;
+    let mut copy_engine_busy_until = 0;
+    for op in ops {
+        let busy_until = match op.kind {
+            Kind::Kernel => &mut cores_busy_until,
+            Kind::Copy => &mut copy_engine_busy_until,
+            _ => continue,
+        };
+        op.overlap = (op.end.min(*busy_until) - op.start).max(0);
+        *busy_until = op.end.max(*busy_until);
+    }
+}
+
+fn requests(ops: &[Op], host: &Host) -> Vec<(Nanos, Request)> {
+    let mut requests = Vec::with_capacity(ops.len());
+    for (index, op) in ops.iter().enumerate() {
+        requests.push((op.launch, Request::Launch(index)));
+        requests.extend(op.holds_host_until.map(|end| (op.launch, Request::Synchronize { scope: Scope::Stream, end })));
+    }
+    requests.extend(host.waits());
+    requests.sort_by_key(|(moment, _)| *moment);
+    requests
 }

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use windtunnel_base::{Diagnostic, Id, Picos, Result};
 
+use super::names::Names;
 use super::{End, MAX_NODES, Members, MembersId, Node, Step, in_order, sinks};
 use crate::*;
 
@@ -42,6 +43,8 @@ pub struct Assembler {
     /// Readers put their works, streams and caveats here.
     pub graph: Graph,
     pub members: Members,
+    /// The most nodes of one rank.
+    pub max_nodes: usize,
     drafts: Vec<Draft>,
     by_shape: FxHashMap<Vec<u64>, Vec<usize>>,
 }
@@ -55,7 +58,13 @@ impl Assembler {
     pub fn with_tables_of(mut graph: Graph) -> Self {
         (graph.programs, graph.blocks, graph.ops) = Default::default();
         (graph.groups, graph.pairs, graph.streams) = Default::default();
-        Self { graph, members: Members::default(), drafts: Vec::new(), by_shape: FxHashMap::default() }
+        Self {
+            graph,
+            members: Members::default(),
+            max_nodes: MAX_NODES,
+            drafts: Vec::new(),
+            by_shape: FxHashMap::default(),
+        }
     }
 
     /// A kernel or copy of a known duration.
@@ -84,7 +93,7 @@ impl Assembler {
                 .all(|(slot, &partner)| slot.takes(partner, &self.members))
         });
         let index = fitting.unwrap_or_else(|| {
-            let (mut names, mut open) = (FxHashSet::default(), Vec::new());
+            let (mut names, mut open) = (Names::default(), Vec::new());
             let entry = self.block(&nodes, false, &partners, &mut names, &mut open);
             let slots = partners.iter().map(|_| Slot::default()).collect();
             self.drafts.push(Draft { ranks: Vec::new(), entry, slots, open });
@@ -105,19 +114,20 @@ impl Assembler {
         shape: &mut Vec<u64>,
         partners: &mut Partners,
     ) -> Result<Vec<Node<'a>>> {
-        if nodes.len() > MAX_NODES {
-            return Err(Diagnostic::new(format!("rank {rank} has more than {MAX_NODES} operations")));
+        if nodes.len() > self.max_nodes {
+            return Err(Diagnostic::new(format!("rank {rank} has more than {} operations", self.max_nodes)));
         }
         let mut nodes = in_order(nodes)?;
         shape.push(nodes.len() as u64);
-        for Node { name, step, after, stream, caveat, .. } in &mut nodes {
+        for Node { name, step, after, stream, is_blocking, caveat, .. } in &mut nodes {
             let mut slot = |partner| {
                 let (slot, is_new) = partners.insert_full(partner);
                 let checked = if is_new { self.check(rank, partner) } else { Ok(()) };
                 checked.map(|()| slot as u64).map_err(|error| error.about(&format!("`{name}`")))
             };
             let optional = |id: Option<u32>| id.map_or(0, |id| u64::from(id) + 1);
-            shape.extend([optional(stream.map(|id| id.0)) << 32 | optional(caveat.map(|id| id.0)), after.len() as u64]);
+            shape.push(optional(stream.map(|id| id.0)) << 32 | optional(caveat.map(|id| id.0)));
+            shape.push(u64::from(*is_blocking) << 32 | after.len() as u64);
             shape.extend(after.iter().map(|&other| u64::from(other)));
             match step {
                 Step::Compute(work) => shape.extend([0, work.0.into()]),
@@ -167,7 +177,7 @@ impl Assembler {
         nodes: &[Node],
         is_nested: bool,
         partners: &Partners,
-        names: &mut FxHashSet<String>,
+        names: &mut Names,
         open: &mut Vec<(OpId, usize)>,
     ) -> BlockId {
         let ends = is_nested.then(|| Node::new("end", Step::Wait, sinks(nodes)));
@@ -198,18 +208,11 @@ impl Assembler {
                 }
             };
             let given = if node.name.is_empty() { kind.name() } else { &node.name };
-            let mut name = given.to_owned();
-            while !names.insert(name.clone()) {
-                name = format!("{name}${}", self.graph.ops.len());
-            }
-            let mut op = Op::new(self.graph.add_text(&name), kind);
+            let mut op = Op::new(names.unique(given, &mut self.graph), kind);
             // Reports merge operations by their source, and so those of one name.
-            let own_source = |graph: &mut Graph| {
-                let name = graph.add_text(given);
-                graph.sources.push(Source { name, ..Source::default() })
-            };
-            op.source = node.source.or_else(|| (name != given).then(|| own_source(&mut self.graph)));
-            if !node.step.is_control_flow() && place < nodes.len() {
+            let is_renamed = self.graph.text(op.name).len() > given.len();
+            op.source = node.source.or_else(|| is_renamed.then(|| names.source(given, &mut self.graph)));
+            if !node.step.is_control_flow() && !node.is_blocking && place < nodes.len() {
                 op.stream = node.stream.map_or(Stream::Async, Stream::Named);
             }
             // Control flow has ended by the time that anything after it is issued.

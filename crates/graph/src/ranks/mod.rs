@@ -4,6 +4,7 @@
 //! [`Unroller`] takes a graph apart again.
 
 mod assemble;
+mod names;
 mod order;
 mod unroll;
 
@@ -20,7 +21,7 @@ use windtunnel_base::{Picos, id_type};
 use crate::graph::Interned;
 use crate::{CaveatId, CollectiveKind, Graph, LoadsId, NumberType, SourceId, StreamId, WorkId};
 
-/// The most nodes of one rank, which are all unfinished at the start of a run.
+/// The most nodes of one rank, unless a reader sets [`Assembler::max_nodes`].
 pub const MAX_NODES: usize = 1 << 20;
 
 id_type! {
@@ -72,6 +73,8 @@ pub struct Node<'a> {
     pub after: SmallVec<[u32; 4]>,
     /// Nodes of one stream also run in the order of the list.
     pub stream: Option<StreamId>,
+    /// Whether it runs on the main stream, so that all later nodes wait for it. Only readers set it, in lists that are in order.
+    pub is_blocking: bool,
     pub source: Option<SourceId>,
     pub caveat: Option<CaveatId>,
     /// Line in the graph's file; 0 if there is none.
@@ -81,7 +84,7 @@ pub struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn new(name: impl Into<Cow<'a, str>>, step: Step<'a>, after: impl IntoIterator<Item = u32>) -> Self {
         let after = after.into_iter().collect();
-        Self { name: name.into(), step, after, stream: None, source: None, caveat: None, line: 0 }
+        Self { name: name.into(), step, after, stream: None, is_blocking: false, source: None, caveat: None, line: 0 }
     }
 }
 

@@ -1,5 +1,9 @@
 //! PyTorch's traces, and `validate`.
 
+mod communication;
+mod files;
+mod streams;
+
 use serde_json::json;
 
 use super::*;
@@ -9,6 +13,43 @@ const ALL_REDUCE: f64 = 14.0 * 8002.0;
 
 fn event(category: &str, name: &str, thread: u32, [start, length]: [u64; 2], args: Value) -> Value {
     json!({"ph": "X", "cat": category, "name": name, "tid": thread, "ts": start, "dur": length, "args": args})
+}
+
+/// A kernel whose launch was not recorded.
+fn kernel(name: &str, stream: u32, span: [u64; 2]) -> Value {
+    event("kernel", name, stream, span, json!({"stream": stream}))
+}
+
+fn trace(rank: usize, world: usize, events: &[Value]) -> String {
+    json!({"distributedInfo": {"rank": rank, "world_size": world}, "traceEvents": events}).to_string()
+}
+
+/// Gives every kernel a launch at the start of the recording, so that the host holds none of them up.
+fn launched_at_once(mut events: Vec<Value>) -> Vec<Value> {
+    for kernel in events.iter_mut().filter(|event| event["cat"] == "kernel" && event["args"]["correlation"].is_null()) {
+        kernel["args"]["correlation"] = 1.into();
+    }
+    events.push(event("cuda_runtime", "cudaGraphLaunch", 1, [0, 0], json!({"correlation": 1})));
+    events
+}
+
+impl Desk {
+    /// Writes the folder `t`, and runs it on the ideal machine.
+    fn replay(&self, ranks: &[Vec<Value>]) -> Value {
+        for (rank, events) in ranks.iter().enumerate() {
+            self.write(&format!("t/rank{rank}.json"), trace(rank, ranks.len(), &launched_at_once(events.clone())));
+        }
+        self.json("run t --machine ideal.toml")
+    }
+}
+
+fn micros(seconds: &Value) -> f64 {
+    (number(seconds) * 1e6).round()
+}
+
+/// Microseconds of compute, of exposed communication and of idle time.
+fn breakdown(result: &Value) -> [f64; 3] {
+    ["compute_s", "exposed_communication_s", "idle_s"].map(|key| micros(&result["breakdown"][key]))
 }
 
 /// An old trace of two ranks with clocks 1 s apart. Rank 1 starts 300 us late, and each overlaps two kernels.
@@ -63,10 +104,13 @@ fn one_rank_stands_for_all_in_the_groups_that_its_own_suggest() {
     let with = |group: &str| desk.write("own", desk.read("examples/trace.json").replace("\"Group size\": 8", group));
     with(r#""Group size": 4, "Process Group Ranks": "[0, 2, 4, 6]""#);
     assert_eq!(desk.micros("own"), 2520.0 + 6.0 * 16002.0);
-    with(r#""Group size": 3, "Process Group Ranks": "[0, 1, 5]""#);
-    desk.fails("inspect own", 2, &["irregular"]);
-    with(r#""Group size": 4"#);
-    desk.fails("inspect own", 2, &["which 4 of the 8"]);
+    with(r#""Group size": 4, "Process Group Ranks": "[0, 2, ..., 6]""#);
+    assert_eq!(desk.micros("own"), 2520.0 + 6.0 * 16002.0);
+    for untold in [r#""Group size": 3, "Process Group Ranks": "[0, 1, 5]""#, r#""Group size": 4"#] {
+        with(untold);
+        assert_eq!(desk.micros("own"), 2820.0);
+        assert!(codes(&desk.json("inspect own")).contains(&"recorded-communication"));
+    }
 }
 
 #[test]
@@ -100,8 +144,10 @@ fn faults_are_named() {
     let text = desk.read("examples/trace.json");
     desk.write("short", &text[..text.len() / 2]);
     desk.fails("inspect short", 2, &["short:", "cut short"]);
-    desk.write("sizeless", text.replace("In msg nelems", "Other"));
-    desk.fails("inspect sizeless", 2, &["ncclDevKernel_AllReduce", "record_shapes"]);
+    desk.write("timeless", text.replace("\"dur\": 2000", "\"dur\": \"long\""));
+    desk.fails("inspect timeless", 2, &["timeless:3:", "`backward`", "`dur`"]);
+    desk.write("host", text.replace("\"kernel\"", "\"cpu_op\""));
+    desk.fails("inspect host", 2, &["no GPU kernels", "ProfilerActivity.CUDA"]);
     desk.write("t/a", &text);
     desk.write("t/b", text.replace("\"rank\": 0", "\"rank\": 2"));
     desk.fails("inspect t", 2, &["rank 1 is missing"]);
