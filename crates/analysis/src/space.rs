@@ -41,21 +41,40 @@ fn in_unit_of(like: &str, text: &str) -> Option<f64> {
     if unit == own_unit { Some(number) } else { converted().filter(|_| !own_unit.is_empty() || number == 0.0) }
 }
 
+/// Enough digits for any value that is typed, and few enough to hide the dust of repeated steps.
+const EXACT_DIGITS: usize = 14;
+/// For values that have no short exact form: samples, and the powers of a fractional factor.
+const ROUGH_DIGITS: usize = 6;
+
+fn with_digits(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
+}
+
+/// `value` to six digits, as Windtunnel 0.1 wrote the steps of a range, so that rows which it stored can be recognised.
+pub fn as_first_stored(value: &str) -> Option<String> {
+    split_unit(value).map(|(number, unit)| format!("{}{unit}", with_digits(number, ROUGH_DIGITS)))
+}
+
 impl Range {
-    fn show(&self, value: f64) -> String {
-        // Six digits hide the dust of repeated steps.
-        let tidy: f64 = if self.is_whole { value.round() } else { format!("{value:.5e}").parse().unwrap_or(value) };
+    /// Sizes and whole numbers are exact, whatever `digits` says.
+    fn show_step(&self, value: f64, digits: usize) -> String {
         match self.bytes {
-            Some(each) if tidy.fract() != 0.0 => format!("{:.0}B", value * each),
-            _ => format!("{tidy}{}", self.unit),
+            Some(each) if (value * each).round() % each != 0.0 => format!("{:.0}B", value * each),
+            None if !self.is_whole => format!("{}{}", with_digits(value, digits), self.unit),
+            _ => format!("{:.0}{}", value.round(), self.unit),
         }
+    }
+
+    fn show_sample(&self, value: f64) -> String {
+        let tidy = if self.is_whole { value.floor() } else { with_digits(value, ROUGH_DIGITS) };
+        self.show_step(if tidy.fract() == 0.0 { tidy } else { value }, ROUGH_DIGITS)
     }
 
     /// `share` runs from 0 to 1. Equal ratios are equally likely, unless the range starts at 0.
     fn at(&self, share: f64) -> String {
         let (first, last) = (self.first, self.last + f64::from(self.is_whole));
         let value = if first > 0.0 { first * (last / first).powf(share) } else { last * share };
-        self.show(if self.is_whole { value.floor() } else { value })
+        self.show_sample(value)
     }
 }
 
@@ -92,9 +111,17 @@ fn range(text: &str) -> Option<Result<(Vec<String>, Option<Range>)>> {
             // Samples can still be drawn from it.
             return if step.is_none() { Ok((Vec::new(), Some(own))) } else { Err(fault("never moves")) };
         }
-        let steps = (0..=MAX_POINTS as i32).map(|step| first * factor.powi(step) + added * f64::from(step));
-        let mut values: Vec<_> =
-            steps.take_while(|value| *value <= last * (1.0 + 1e-9)).map(|value| own.show(value)).collect();
+        // Dust must neither drop the last step nor let in one more.
+        let slack = if added > 0.0 { (last * 1e-9).min(added * 1e-3) } else { last * 1e-9 };
+        let mut values = Vec::new();
+        for step in 0..=MAX_POINTS as i32 {
+            let value = first * factor.powi(step) + added * f64::from(step);
+            if value > last + slack {
+                break;
+            }
+            let digits = if step == 0 || factor.fract() == 0.0 { EXACT_DIGITS } else { ROUGH_DIGITS };
+            values.push(own.show_step(value, digits));
+        }
         if values.len() > MAX_POINTS {
             return Err(fault(&format!("has over {MAX_POINTS} values")));
         }
@@ -232,6 +259,18 @@ mod tests {
         ] {
             assert!(values(text).contains(cause), "{text}: {}", values(text));
         }
+    }
+
+    #[test]
+    fn steps_are_exact_however_many_digits_they_have() {
+        let sizes = values("k=1KiB..1EiB:4");
+        let sizes = Vec::from_iter(sizes.split(' ').map(|size| parse_bytes(size).unwrap()));
+        assert_eq!(sizes, Vec::from_iter((10..=60).step_by(2).map(|power| 1u64 << power)));
+        assert_eq!(values("k=1234567Gb/s..3000000Gb/s"), "1234567Gb/s 2469134Gb/s");
+        assert_eq!(values("k=1.000001..1.000003:+0.000001"), "1.000001 1.000002 1.000003");
+        assert_eq!(values("k=2000000000..2000000001:+1"), "2000000000 2000000001");
+        assert_eq!(values("k=1048576.5KiB..2GiB"), "1073742336B");
+        assert_eq!(as_first_stored("1048576KiB").unwrap(), "1048580KiB");
     }
 
     #[test]

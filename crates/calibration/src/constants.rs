@@ -22,19 +22,33 @@ pub struct Constant {
     pub key: String,
     pub unit: Unit,
     pub start: f64,
-    /// The error that it costs to move it by a factor of e. This holds a constant that the
-    /// measurements hardly see where it started.
-    pub pull: f64,
+    /// Whether only a large gain may move it.
+    pub is_held: bool,
 }
 
+/// The error that it costs to move a constant by a factor of e. This keeps one that the measurements
+/// hardly see where it started.
 const PULL: f64 = 0.001;
 /// The plain efficiency of a fabric that grows sets the time of large clusters, and must not be bent
-/// to mend a latency of the small one that was measured.
-const PULL_OF_EFFICIENCY: f64 = 0.08;
+/// to mend a latency of the small one that was measured. Nor must any by small sizes alone.
+const PULL_WHEN_HELD: f64 = 0.08;
+
+/// NCCL's tuning model (2.30, tuning.cc) rates LL128 at this share of the plain protocol's bandwidth.
+const LL128_SHARE: f64 = 0.92;
+/// Its caps on each channel take that down to about this share on the fastest NICs.
+const LEAST_LL128_SHARE: f64 = 0.75;
+/// Half of what LL sends is flags. NCCL also caps its bandwidth for each generation of GPUs.
+const LL_SHARE: f64 = 0.5;
 
 impl Constant {
     pub fn new(key: String, unit: Unit, start: f64) -> Self {
-        Self { key, unit, start, pull: PULL }
+        Self { key, unit, start, is_held: false }
+    }
+
+    /// What it adds to the error that the constant stands at e^`log` times its start.
+    pub fn penalty(&self, log: f64) -> f64 {
+        let hold = if self.is_held { PULL_WHEN_HELD } else { 0.0 };
+        PULL * log.abs() + hold * log.abs().min(1.0)
     }
 
     /// At e^`log` times its start.
@@ -97,10 +111,9 @@ pub fn of_fabric(fabric: &Fabric, measurements: &[&Measurement]) -> Vec<Constant
             if protocol == Protocol::Simple || fabric.states(protocol) { fabric.costs(protocol) } else { guess };
         let table = if protocol == Protocol::Simple { String::new() } else { format!("protocol.{}.", protocol.name()) };
         let mut add = |name, unit, start| {
-            let is_held = matches!(unit, Unit::Share) && protocol == Protocol::Simple && fabric.size.is_none();
-            let pull = if is_held { PULL_OF_EFFICIENCY } else { PULL };
-            constants
-                .push(Constant { pull, ..Constant::new(format!("fabric.{}.{table}{name}", fabric.name), unit, start) })
+            let is_plain_efficiency = matches!(unit, Unit::Share) && protocol == Protocol::Simple;
+            let is_held = is_plain_efficiency && (fabric.size.is_none() || !has_large);
+            constants.push(Constant { key: format!("fabric.{}.{table}{name}", fabric.name), unit, start, is_held });
         };
         // Large sizes tell a start too, but across many nodes it could stand in for the latency of hops.
         let has_range = rows.iter().any(|row| row.bytes != rows[0].bytes);
@@ -112,8 +125,15 @@ pub fn of_fabric(fabric: &Fabric, measurements: &[&Measurement]) -> Vec<Constant
         if has_rings && varies_in_size(rows.iter().copied().filter(|row| row.bytes <= SMALL_BYTES)) {
             add("software_latency", Unit::Seconds, or_guess(known.software_latency, guess.software_latency));
         }
-        // A protocol for small buffers would take over the large ones if only the others were slowed.
-        if is_for_small && has_small || has_large && (!is_for_small || fabric.states(protocol)) {
+        let tells_efficiency = match protocol {
+            Protocol::Simple => !rows.is_empty(),
+            // These follow the plain protocol; see `rated_efficiencies`.
+            Protocol::Ll128 | Protocol::Ll => false,
+            Protocol::PointToPoint | Protocol::InNetwork => has_large,
+            // It would take over the large buffers if only the others were slowed.
+            Protocol::PointToPointLl => has_small || has_large && fabric.states(protocol),
+        };
+        if tells_efficiency {
             add("efficiency", Unit::Share, known.efficiency);
         }
     }
@@ -122,6 +142,33 @@ pub fn of_fabric(fabric: &Fabric, measurements: &[&Measurement]) -> Vec<Constant
         constants.push(Constant::new(format!("fabric.{}.message_cost", fabric.name), Unit::Seconds, start));
     }
     constants
+}
+
+/// The efficiencies of LL128 and LL that go with `constants` at e^`logs` times their starts.
+///
+/// A library takes these protocols for a narrow band of sizes, where latencies hide their bandwidth, so
+/// a free fit can end anywhere. They keep NCCL's ratings instead, within the fabric's own caps.
+pub fn rated_efficiencies(fabric: &Fabric, constants: &[Constant], logs: &[f64]) -> Vec<FittedConstant> {
+    let position = |key: &str| {
+        let key = format!("fabric.{}.{key}", fabric.name);
+        constants.iter().position(|constant| constant.key == key)
+    };
+    let Some(index) = position("efficiency") else { return Vec::new() };
+    let plain = (constants[index].start * logs[index].exp()).min(1.0);
+    let ll_cap = if fabric.states(Protocol::Ll) { fabric.costs(Protocol::Ll) } else { first_guess(Protocol::Ll) };
+    // A fabric that does not state LL128 gives the plain efficiency for it, and so gets the full share.
+    let ll128_share = fabric.costs(Protocol::Ll128).efficiency / constants[index].start;
+    let ll128 = plain * ll128_share.clamp(LEAST_LL128_SHARE, LL128_SHARE);
+    let ratings = [(Protocol::Ll128, ll128), (Protocol::Ll, ll_cap.efficiency.min(LL_SHARE * plain))];
+    let mut rated = Vec::new();
+    for (protocol, efficiency) in ratings {
+        let table = format!("protocol.{}", protocol.name());
+        if fabric.states(protocol) || position(&format!("{table}.startup")).is_some() {
+            let key = format!("fabric.{}.{table}.efficiency", fabric.name);
+            rated.push(Constant::new(key, Unit::Share, efficiency).moved(0.0));
+        }
+    }
+    rated
 }
 
 fn varies_in_size<'a>(mut rows: impl Iterator<Item = &'a Measurement>) -> bool {

@@ -131,7 +131,8 @@ pub fn fit(
             .extend(rows.iter().all(|row| row.bytes > SMALL_BYTES).then(|| original.fabrics[level].name.clone()));
         let moved = |logs: &[f64]| {
             let more = constants.iter().zip(logs).map(|(constant, log)| constant.moved(*log));
-            fitted.iter().cloned().chain(more).collect::<Vec<_>>()
+            let rated = constants::rated_efficiencies(&original.fabrics[level], &constants, logs);
+            fitted.iter().cloned().chain(more).chain(rated).collect::<Vec<_>>()
         };
         // The clusters are built anew, so that they know of the protocols that the fit adds.
         let setups = Setup::all(&with(&moved(&vec![0.0; constants.len()]))?, measurements)?;
@@ -139,7 +140,7 @@ pub fn fit(
         let mut score = |logs: &[f64]| {
             let errors = judge.errors(&with(&moved(logs))?)?;
             Ok(errors.iter().map(|(_, error)| error.abs()).sum::<f64>() / errors.len() as f64
-                + constants.iter().zip(logs).map(|(constant, log)| constant.pull * log.abs().min(1.0)).sum::<f64>())
+                + constants.iter().zip(logs).map(|(constant, log)| constant.penalty(*log)).sum::<f64>())
         };
         let origin = slowed_together(&constants, &mut score)?;
         let mut best = (f64::INFINITY, Vec::new());

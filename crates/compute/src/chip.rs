@@ -3,7 +3,7 @@
 use windtunnel_graph::{NumberType, Pattern, Work};
 use windtunnel_machine::{Chip, Device};
 
-use crate::{ComputeModel, Cost, Roofline, attention, peak_rate, tiling};
+use crate::{ComputeModel, Cost, Roofline, attention, matrix_rate, tiling, vector_rate};
 
 /// A transcendental takes the place of this many FLOPs of the vector units: an A100 core does 128
 /// FLOPs or 16 of them in a cycle (CUDA C++ Programming Guide, "Arithmetic Instructions").
@@ -53,8 +53,8 @@ impl<'a> ChipModel<'a> {
 
     pub(crate) fn matrix_rate(&self, number: NumberType, work: &Work) -> f64 {
         let speedup = if work.sparse { self.chip.sparse_speedup } else { 1.0 };
-        let peak = peak_rate(self.device, number).0;
-        let narrow = if number.bits() <= 8 && peak > peak_rate(self.device, NumberType::Bf16).0 {
+        let peak = matrix_rate(self.device, number).flops;
+        let narrow = if number.bits() <= 8 && peak > matrix_rate(self.device, NumberType::Bf16).flops {
             self.chip.narrow_efficiency
         } else {
             1.0
@@ -63,7 +63,7 @@ impl<'a> ChipModel<'a> {
     }
 
     pub(crate) fn vector_rate(&self, number: NumberType) -> f64 {
-        self.device.vector_flops.unwrap_or_else(|| peak_rate(self.device, number).0)
+        vector_rate(self.device, number).flops
     }
 
     pub(crate) fn memory_rate(&self) -> f64 {

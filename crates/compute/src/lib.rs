@@ -2,11 +2,13 @@
 
 mod attention;
 mod chip;
+mod rates;
 mod roofline;
 mod tiling;
 
 pub use chip::ChipModel;
-pub use roofline::{Roofline, peak_rate};
+pub use rates::{EMULATED_F64_FLOPS, Rate, RateSource, matrix_rate, peak_rate, vector_rate};
+pub use roofline::Roofline;
 use windtunnel_base::{Diagnostic, IdVec, Result};
 use windtunnel_graph::{ExpectedRuns, Graph, OpKind, Work, WorkId};
 use windtunnel_machine::Device;

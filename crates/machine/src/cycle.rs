@@ -92,20 +92,25 @@ impl CycleKeys {
             max_cluster: table.or("max_cluster", COUNT, "1")?,
             cluster_latency: table.or("cluster_latency", COUNT, "200")?,
         };
-        let fault = match () {
-            () if !own.warp_size.is_power_of_two() || own.warp_size > 64 => "`warp_size` is a power of two, up to 64",
-            () if !own.local_banks.is_power_of_two() || own.local_banks > 128 => {
-                "`local_banks` is a power of two, up to 128"
-            }
-            () if own.schedulers > 64 || own.max_warps > 1024 || own.l1_misses > 1 << 16 => {
-                "a core has at most 64 `schedulers`, 1,024 `max_warps` and 65,536 `l1_misses`"
-            }
-            () if own.l1_latency > own.l2_latency || own.l2_latency > own.dram_latency => {
-                "each of `l1_latency`, `l2_latency` and `dram_latency` is a load's whole time, so none is less than the one before"
-            }
-            () => return Ok(Some(own)),
-        };
-        Err(table.error(fault))
+        let refuse = |keys: &[&str], message: &str| Err(table.error_about(keys, message));
+        if !own.warp_size.is_power_of_two() || own.warp_size > 64 {
+            refuse(&["warp_size"], "`warp_size` is a power of two, up to 64")
+        } else if !own.local_banks.is_power_of_two() || own.local_banks > 128 {
+            refuse(&["local_banks"], "`local_banks` is a power of two, up to 128")
+        } else if own.schedulers > 64 {
+            refuse(&["schedulers"], "a core has at most 64 `schedulers`")
+        } else if own.max_warps > 1024 {
+            refuse(&["max_warps"], "a core has at most 1,024 `max_warps`")
+        } else if own.l1_misses > 1 << 16 {
+            refuse(&["l1_misses"], "a core has at most 65,536 `l1_misses`")
+        } else if own.l1_latency > own.l2_latency || own.l2_latency > own.dram_latency {
+            refuse(
+                &["l1_latency", "l2_latency", "dram_latency"],
+                "each of `l1_latency`, `l2_latency` and `dram_latency` is a load's whole time, so none is less than the one before",
+            )
+        } else {
+            Ok(Some(own))
+        }
     }
 
     /// Why a device of so many cores is too large to simulate. Other models may still use it.

@@ -35,6 +35,8 @@ pub struct Device {
     pub flops: Vec<(Option<NumberType>, f64)>,
     /// The peak rate of other arithmetic, if separate units do it.
     pub vector_flops: Option<f64>,
+    /// The share of `vector_flops` that is left for f64, if the file states it.
+    pub vector_f64_share: Option<f64>,
     pub memory: u64,
     pub memory_bandwidth: f64,
     /// The shares of the peak rates that kernels reach.

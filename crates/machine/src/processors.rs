@@ -56,9 +56,10 @@ pub(crate) fn read(top: &mut Section) -> Result<Vec<Processor>> {
         for number in 0..count {
             let name = if count == 1 { name.into() } else { format!("{name}{number}") };
             if all.len() == MAX_PROCESSORS || all.iter().any(|other| other.name.eq_ignore_ascii_case(&name)) {
-                return Err(
-                    own.error(format!("there may be at most {MAX_PROCESSORS} processors, each with a name of its own"))
-                );
+                return Err(own.error_about(
+                    &["count"],
+                    format!("there may be at most {MAX_PROCESSORS} processors, each with a name of its own"),
+                ));
             }
             let first = buses.iter().position(|other| bus.is_some() && *other == bus);
             all.push(Processor { name, bus: first.unwrap_or(all.len()), ..processor.clone() });

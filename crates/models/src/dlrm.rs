@@ -37,7 +37,7 @@ pub struct Dlrm {
 fn widths(table: &mut Section, key: &str, input: f64, example: &str) -> Result<Vec<f64>> {
     match counts(table, key)? {
         Some(widths) if widths.is_empty() || widths.len() > MAX_MLP_LAYERS || widths.contains(&0) => {
-            Err(table.error(format!("`{key}` lists 1 to {MAX_MLP_LAYERS} widths above 0")))
+            Err(table.error_about(&[key], format!("`{key}` lists 1 to {MAX_MLP_LAYERS} widths above 0")))
         }
         Some(widths) => Ok([input].into_iter().chain(widths.into_iter().map(f64::from)).collect()),
         None => {

@@ -76,7 +76,8 @@ pub fn first_forwards(layout: &Layout, stage: u32, micro_batches: u32) -> impl I
 pub fn slots(layout: &Layout, stage: u32, micro_batches: u32) -> Vec<Slot> {
     let rounds = Rounds { layout, micro_batches };
     let in_order = |pass| rounds.in_order(pass);
-    let is_split = layout.schedule == Schedule::ZeroBubble;
+    // One stage has no bubble to fill, and a split backward pass would gather sharded weights twice.
+    let is_split = layout.schedule == Schedule::ZeroBubble && layout.pipeline > 1;
     let (mut forwards, mut weights) = (in_order(Pass::Forward), in_order(Pass::WeightGradients).filter(|_| is_split));
     let mut slots: Vec<Slot> = forwards.by_ref().take(rounds.warm_up(stage)).collect();
     for backward in in_order(if is_split { Pass::InputGradients } else { Pass::Backward }) {

@@ -62,6 +62,8 @@ pub struct Section {
     path: String,
     origin: Origin,
     table: Table,
+    /// Where each key that has been taken was written.
+    taken: Vec<(String, Origin)>,
     asked: Vec<String>,
     /// Each with an example of its value.
     missing: Vec<(String, String)>,
@@ -72,12 +74,26 @@ impl Section {
     pub fn new(path: &str, mut node: Node) -> Result<Self> {
         let path = if path.is_empty() { String::new() } else { format!("{path}.") };
         let table = std::mem::take(node.table_mut()?);
-        Ok(Self { path, origin: node.origin, table, asked: Vec::new(), missing: Vec::new(), resolved: Vec::new() })
+        // The first of several settings in one table is no more to blame for it than the others.
+        let is_other_setting = |origin: &Origin| origin.is_setting() && !origin.shares_source(&node.origin);
+        let is_shared = node.origin.is_setting() && table.iter().any(|(_, entry)| is_other_setting(&entry.origin));
+        let origin = if is_shared { Origin::of_setting("") } else { node.origin };
+        Ok(Self {
+            path,
+            origin,
+            table,
+            taken: Vec::new(),
+            asked: Vec::new(),
+            missing: Vec::new(),
+            resolved: Vec::new(),
+        })
     }
 
     pub fn take(&mut self, key: &str) -> Option<Node> {
         self.asked.push(key.into());
-        remove(&mut self.table, key)
+        let node = remove(&mut self.table, key)?;
+        self.taken.push((key.into(), node.origin.clone()));
+        Some(node)
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -103,7 +119,25 @@ impl Section {
 
     /// A message about this table as a whole.
     pub fn error(&self, message: impl std::fmt::Display) -> Diagnostic {
-        self.origin.error(format!("{}: {message}", self.path.trim_end_matches('.')))
+        self.error_about(&[], message)
+    }
+
+    /// A message about `keys`, the likeliest culprit first.
+    pub fn error_about(&self, keys: &[&str], message: impl std::fmt::Display) -> Diagnostic {
+        self.origin_of(keys).error(format!("{}: {message}", self.path.trim_end_matches('.')))
+    }
+
+    /// The first of `keys` that a `--set` gives, or else the first that stands in this table's own file, or else the table.
+    pub fn origin_of(&self, keys: &[&str]) -> &Origin {
+        let origin_of = |key: &&str| {
+            let left = self.table.iter().map(|(name, node)| (name, &node.origin));
+            let taken = self.taken.iter().map(|(name, origin)| (name, origin));
+            left.chain(taken).find(|(name, _)| same_word(name, key)).map(|(_, origin)| origin)
+        };
+        let origins = || keys.iter().filter_map(origin_of);
+        let of_setting = origins().find(|origin| origin.is_setting());
+        let origin = of_setting.or_else(|| origins().find(|origin| origin.shares_source(&self.origin)));
+        origin.unwrap_or(&self.origin)
     }
 
     /// Reads `node`, which stood under `key`, without noting it.

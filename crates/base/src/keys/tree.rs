@@ -18,11 +18,26 @@ pub struct Source {
 pub struct Origin {
     source: Arc<Source>,
     offset: usize,
+    is_setting: bool,
 }
 
 impl Origin {
     pub fn of_flag(flag: String) -> Self {
-        Self { source: Arc::new(Source { name: flag, text: String::new() }), offset: 0 }
+        Self { source: Arc::new(Source { name: flag, text: String::new() }), offset: 0, is_setting: false }
+    }
+
+    /// Of `--set SETTING`.
+    pub fn of_setting(setting: &str) -> Self {
+        Self { is_setting: true, ..Self::of_flag(format!("--set {setting}").trim_end().into()) }
+    }
+
+    pub(super) fn is_setting(&self) -> bool {
+        self.is_setting
+    }
+
+    /// Whether both lie in one file or one flag.
+    pub(super) fn shares_source(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.source, &other.source)
     }
 
     pub fn has_lines(&self) -> bool {
@@ -73,12 +88,15 @@ pub fn remove(table: &mut Table, key: &str) -> Option<Node> {
 
 impl Node {
     pub fn parse_file(source: Source) -> Result<Self> {
-        let source = Arc::new(source);
-        let at = |offset| Origin { source: source.clone(), offset };
+        let source = Arc::new(with_plain_spaces(source));
+        let at = |offset| Origin { source: source.clone(), offset, is_setting: false };
         let table = DeTable::parse(&source.text).map_err(|error| {
-            let origin = at(error.span().map_or(0, |span| span.start));
-            let error = origin.error(format!("this is not TOML: {}", error.message().trim()));
-            error.with_help("a value with a unit goes in straight quotes, as in bandwidth = \"50 GB/s\"")
+            let offset = error.span().map_or(0, |span| span.start);
+            let error = at(offset).error(format!("this is not TOML: {}", error.message().trim()));
+            match is_in_a_value(&source.text, offset) {
+                true => error.with_help("a value with a unit goes in straight quotes, as in bandwidth = \"50 GB/s\""),
+                false => error,
+            }
         })?;
         let node = convert(DeValue::Table(table.into_inner()), 0, &at);
         check_width(&node).map(|()| node)
@@ -86,7 +104,11 @@ impl Node {
 
     /// The path of a `KEY=VALUE`, and a tree with that key alone. The value is TOML if it can be read so, else plain text.
     pub fn of_setting(setting: &str) -> Result<(Vec<&str>, Self)> {
-        let origin = Origin::of_flag(format!("--set {setting}"));
+        Self::of_setting_at(setting, Origin::of_setting(setting))
+    }
+
+    /// Likewise for a setting that was derived from what the user typed at `origin`.
+    pub fn of_setting_at(setting: &str, origin: Origin) -> Result<(Vec<&str>, Self)> {
         let malformed = || origin.error("expected KEY=VALUE").with_help("as in fabric.scale_out.bandwidth=100Gb/s");
         let (key, text) = setting.split_once('=').map(|(key, text)| (key, text.trim())).ok_or_else(malformed)?;
         let path: Vec<&str> = key.split('.').map(str::trim).collect();
@@ -175,6 +197,10 @@ impl Node {
     pub fn merge(&mut self, over: Node) {
         match (&mut self.value, over.value) {
             (Value::Table(table), Value::Table(entries)) => {
+                // Messages about the table as a whole point at the last file that wrote in it.
+                if over.origin.has_lines() {
+                    self.origin = over.origin;
+                }
                 for (key, node) in entries {
                     match position(table, &key) {
                         Some(index) => table[index].1.merge(node),
@@ -185,6 +211,26 @@ impl Node {
             (_, value) => *self = Node { value, origin: over.origin },
         }
     }
+}
+
+/// Text that was copied from a web page or a document has no-break and invisible spaces, which TOML takes only in
+/// strings and comments. A file that is TOML as it stands is left alone.
+fn with_plain_spaces(source: Source) -> Source {
+    if source.text.is_ascii() || DeTable::parse(&source.text).is_ok() {
+        return source;
+    }
+    let plain = |letter: char| match letter {
+        '\u{200b}' | '\u{2060}' | '\u{feff}' => None,
+        _ if letter.is_whitespace() && !letter.is_ascii() => Some(' '),
+        _ => Some(letter),
+    };
+    Source { text: source.text.chars().filter_map(plain).collect(), ..source }
+}
+
+/// Whether `offset` lies after the `=` of its line.
+fn is_in_a_value(text: &str, offset: usize) -> bool {
+    let before = &text[..text.floor_char_boundary(offset)];
+    before.rsplit('\n').next().is_some_and(|line| line.contains('='))
 }
 
 fn convert(value: DeValue, offset: usize, at: &dyn Fn(usize) -> Origin) -> Node {

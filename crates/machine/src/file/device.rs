@@ -26,9 +26,10 @@ const CHIP_KEYS: [&str; 15] = [
 ];
 
 pub fn read(section: &mut Section) -> Result<Device> {
-    let mut own = Device {
+    let mut device = Device {
         flops: flops(section)?,
         vector_flops: section.optional("vector_flops", FLOP_RATE)?,
+        vector_f64_share: section.optional("vector_f64_share", EFFICIENCY)?,
         memory: section.required("memory", SIZE, "80 GB")?,
         memory_bandwidth: section.required("memory_bandwidth", BANDWIDTH, "2 TB/s")?,
         compute_efficiency: section.or("compute_efficiency", EFFICIENCY, "1")?,
@@ -38,15 +39,18 @@ pub fn read(section: &mut Section) -> Result<Device> {
         cycle: None,
         cost: section.nested("cost", Bill::of_device)?,
     };
-    own.cycle = section.nested("cycle", |table| CycleKeys::read(table, own.chip.as_ref()))?;
-    Ok(own)
+    if device.vector_f64_share.is_some() && device.vector_flops.is_none() {
+        return Err(section.error_about(&["vector_f64_share"], "`vector_f64_share` needs `vector_flops`"));
+    }
+    device.cycle = section.nested("cycle", |table| CycleKeys::read(table, device.chip.as_ref()))?;
+    Ok(device)
 }
 
 fn chip(section: &mut Section) -> Result<Option<Chip>> {
     let Some(cores) = section.optional("cores", COUNT)? else {
         section.expect(&CHIP_KEYS);
         let stated = CHIP_KEYS.into_iter().find(|key| section.has(key));
-        return stated.map_or(Ok(None), |key| Err(section.error(format!("`{key}` needs `cores`"))));
+        return stated.map_or(Ok(None), |key| Err(section.error_about(&[key], format!("`{key}` needs `cores`"))));
     };
     Ok(Some(Chip {
         cores,
@@ -79,7 +83,10 @@ fn flops(device: &mut Section) -> Result<Vec<(Option<NumberType>, f64)>> {
             let number = NumberType::from_name(&key);
             if number.is_some() || key.eq_ignore_ascii_case("other") {
                 if rates.iter().any(|(known, _)| *known == number) {
-                    return Err(table.error(format!("`{key}` is another name for a type that has its rate already")));
+                    return Err(table.error_about(
+                        &[&key],
+                        format!("`{key}` is another name for a type that has its rate already"),
+                    ));
                 }
                 rates.extend(table.optional(&key, FLOP_RATE)?.map(|rate| (number, rate)));
             }

@@ -26,12 +26,14 @@ fn fault(section: &mut Section, name: &str, fabrics: &[Fabric]) -> Result<Fault>
     };
     let misplaced: &[&str] = if target == "device" { &["dead", "loss", "fabric", "cables"] } else { &["jitter"] };
     if let Some(key) = misplaced.iter().find(|key| section.has(key)) {
-        return Err(section.error(format!("`{key}` does not apply to a {target}")));
+        return Err(section.error_about(&[key], format!("`{key}` does not apply to a {target}")));
     }
     let is_dead = section.optional("dead", FLAG)?;
     match (is_dead, effects.iter().any(|key| section.has(key))) {
         (None, false) => return Err(section.error("say what is wrong, with `speed`, `jitter`, `loss` or `dead`")),
-        (Some(true), true) => return Err(section.error("what is dead has no `speed` and no `loss`")),
+        (Some(true), true) => {
+            return Err(section.error_about(&["dead", "speed", "loss"], "what is dead has no `speed` and no `loss`"));
+        }
         _ => {}
     }
     let fault = Fault {
@@ -45,7 +47,7 @@ fn fault(section: &mut Section, name: &str, fabrics: &[Fabric]) -> Result<Fault>
         until: section.optional("until", TIME)?,
     };
     match fault.until.is_some_and(|until| until <= fault.from) {
-        true => Err(section.error("`until` must come after `from`")),
+        true => Err(section.error_about(&["until", "from"], "`until` must come after `from`")),
         false => Ok(fault),
     }
 }
@@ -56,7 +58,7 @@ fn devices(section: &mut Section) -> Result<Target> {
         false => DEVICES(text).map(|(range, resolved)| (Some(range), resolved)),
     };
     let ranges = section.list("device", range)?.filter(|ranges| !ranges.is_empty());
-    let ranges = ranges.ok_or_else(|| section.error("`device` names no device"))?;
+    let ranges = ranges.ok_or_else(|| section.error_about(&["device"], "`device` names no device"))?;
     Ok(Target::Devices(ranges.into_iter().collect::<Option<_>>().unwrap_or_default()))
 }
 

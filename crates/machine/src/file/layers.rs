@@ -9,7 +9,8 @@ use windtunnel_graph::NumberType;
 use super::{astra, scaling};
 use crate::topology::{SHAPE_SEPARATORS, superseded_keys};
 use crate::{NODE_PRESETS, PRESETS};
-use windtunnel_base::keys::tree::{Node, Source, Table, Value, position, remove, same_word};
+use windtunnel_base::keys::WORKLOAD_TABLES;
+use windtunnel_base::keys::tree::{Node, Origin, Source, Table, Value, position, remove, same_word};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_EXTENDS: usize = 16;
@@ -90,6 +91,8 @@ fn drop_superseded(old: &mut Node, new: &mut Node) -> Result<()> {
         }
     }
     stale.extend(child(new, "shape").map(|_| "dimensions"));
+    // Whoever states which axes wrap replaces the whole inherited rule.
+    stale.extend(child(new, "wrap_from").map(|_| "wrap_block"));
     stale.extend(word(new, "transfer").filter(|transfer| same_word(transfer, "one-sided")).map(|_| "eager_limit"));
     old.table_mut()?.retain(|(key, _)| !stale.iter().any(|stale| same_word(stale, key)));
     Ok(())
@@ -112,18 +115,30 @@ fn merge(base: &mut Node, mut over: Node) {
     base.merge(over);
 }
 
-/// Lays `KEY=VALUE` settings over `tree`, as one more file would.
-pub fn apply_settings(tree: &mut Node, settings: &[String]) -> Result<()> {
+/// The error for a setting whose first word is no key of a machine. It may have been meant for the workload.
+fn unknown_first_word(path: &[&str], origin: &Origin) -> Diagnostic {
+    let error = origin.error(format!("unknown key `{}`", path[0]));
+    if WORKLOAD_TABLES.iter().any(|table| same_word(table, path[0])) {
+        error.with_help("it is a table of a model workload, and not of a machine")
+    } else if path.len() == 1 {
+        error.with_help("a key starts with its table, as in device.memory, fabric.scale_out.latency or parallel.tensor")
+    } else {
+        error.with_help(did_you_mean(path[0], super::TOP_KEYS.into_iter().chain(WORKLOAD_TABLES)))
+    }
+}
+
+/// Lays `KEY=VALUE` settings over `tree`, as one more file would. If they were derived from another setting,
+/// errors name that one, `typed`.
+pub fn apply_settings(tree: &mut Node, settings: &[String], typed: Option<&Origin>) -> Result<()> {
     let mut layer = Node { value: Value::Table(Table::new()), origin: tree.origin.clone() };
     for setting in settings {
-        let (path, node) = Node::of_setting(setting)?;
+        let (path, node) = Node::of_setting_at(setting, typed.cloned().unwrap_or_else(|| Origin::of_setting(setting)))?;
         let origin = &node.origin;
         if let Some(keys) = scaling::family_of(&path) {
             let error = origin.error(format!("it stands for {}, so it can only be multiplied", keys.join(", ")));
             return Err(error.with_help(format!("as in --set '{}*=0.5'", path.join("."))));
-        } else if path.len() == 1 && !super::TOP_KEYS.iter().any(|own| same_word(own, path[0])) {
-            let help = "a key starts with its table, as in device.memory, fabric.scale_out.latency or parallel.tensor";
-            return Err(origin.error(format!("unknown key `{}`", path[0])).with_help(help));
+        } else if !super::TOP_KEYS.iter().any(|key| same_word(key, path[0])) {
+            return Err(unknown_first_word(&path, origin));
         }
         if let Some(key) = ["fabric", "processor"].into_iter().find(|own| same_word(path[0], own)) {
             let known = child(tree, key).and_then(|tables| tables.table_mut().ok()).cloned().unwrap_or_default();

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use windtunnel_base::keys::Resolved;
 use windtunnel_base::keys::section::*;
-use windtunnel_base::keys::tree::{Node, Source};
+use windtunnel_base::keys::tree::{Node, Origin, Source};
 use windtunnel_base::{Diagnostic, Result};
 
 pub use faults::read_faults;
@@ -42,10 +42,11 @@ pub fn reload(name: &str, stated: &str, is_ideal: bool, settings: &[String]) -> 
 /// Factors apply after all other settings, one after another.
 fn build(name: &str, mut tree: Node, from_preset: bool, settings: &[String]) -> Result<Machine> {
     let plain: Vec<_> = settings.iter().filter(|own| scaling::split(own).is_none()).cloned().collect();
-    layers::apply_settings(&mut tree, &plain)?;
+    layers::apply_settings(&mut tree, &plain, None)?;
     for (key, factor) in settings.iter().filter_map(|own| scaling::split(own)) {
-        let settings = scaling::expand(&read(name, tree.clone(), from_preset)?.resolved, key, factor)?;
-        layers::apply_settings(&mut tree, &settings)?;
+        let origin = Origin::of_setting(&format!("{key}*={factor}"));
+        let settings = scaling::expand(&read(name, tree.clone(), from_preset)?.resolved, key, factor, &origin)?;
+        layers::apply_settings(&mut tree, &settings, Some(&origin))?;
     }
     read(name, tree, from_preset)
 }
@@ -118,7 +119,8 @@ fn fabrics(top: &mut Section) -> Result<Vec<Fabric>> {
     top.named_tables("fabric", MAX_FABRICS, |section, name| {
         let fabric = fabric(section, name)?;
         section.check_complete()?;
-        check_stacking(inner.as_ref(), &fabric).map_err(|error| section.origin().place(error))?;
+        check_stacking(inner.as_ref(), &fabric)
+            .map_err(|error| section.origin_of(&["size", "max_size", "shape"]).place(error))?;
         Ok(inner.insert(fabric).clone())
     })
 }
@@ -160,12 +162,24 @@ fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
     let (size, max_size) = match (section.optional("size", COUNT)?, section.optional("max_size", COUNT)?, implied_size)
     {
         (Some(_), Some(_), _) | (_, Some(_), Some(_)) => {
-            return Err(section.error("`max_size` is for a fabric of no fixed size"));
+            return Err(
+                section.error_about(&["max_size", "size", "shape"], "`max_size` is for a fabric of no fixed size")
+            );
         }
         (Some(size), _, Some(implied)) if u64::from(size) != implied => {
-            return Err(section.error(format!("`size` is {size}, but the shape or links hold {implied} devices")));
+            return Err(section.error_about(
+                &["size", "shape", "links"],
+                format!("`size` is {size}, but the shape or links hold {implied} devices"),
+            ));
         }
-        (_, _, Some(implied)) => (Some(COUNT(&implied.to_string()).map_err(|e| section.error(e.message()))?.0), None),
+        (_, _, Some(implied)) => (
+            Some(
+                COUNT(&implied.to_string())
+                    .map_err(|e| section.error_about(&["shape", "concentration"], e.message()))?
+                    .0,
+            ),
+            None,
+        ),
         (size, max_size, None) => (size, max_size),
     };
     let (bandwidth, latency) = match blueprint.figures_of_own_links() {
@@ -184,7 +198,7 @@ fn fabric(section: &mut Section, name: &str) -> Result<Fabric> {
     let is_two_sided = section.choice("transfer", &[("one-sided", false), ("two-sided", true)])?;
     let eager_limit = section.optional("eager_limit", BYTES)?;
     if eager_limit.is_some() && !is_two_sided {
-        return Err(section.error("`eager_limit` needs transfer = \"two-sided\""));
+        return Err(section.error_about(&["eager_limit"], "`eager_limit` needs transfer = \"two-sided\""));
     }
     let costs = ProtocolCosts {
         startup: section.or("startup", TIME, "0 us")?,

@@ -39,16 +39,21 @@ pub fn read(table: &mut Section) -> Result<PacketKeys> {
         outstanding_accesses: table.optional("outstanding_accesses", COUNT)?.unwrap_or(64),
         atomic_time: table.optional("atomic_time", TIME)?.unwrap_or_default(),
     };
-    let fault = match keys.ecn {
-        _ if keys.buffer.unwrap_or(0).max(keys.access_size) > MAX_BYTES => {
-            "`buffer` and `access_size` are at most 1 GiB"
+    let refuse = |keys: &[&str], message: &str| Err(table.error_about(keys, message));
+    match keys.ecn {
+        _ if keys.buffer.unwrap_or(0) > MAX_BYTES => refuse(&["buffer"], "`buffer` is at most 1 GiB"),
+        _ if keys.access_size > MAX_BYTES => refuse(&["access_size"], "`access_size` is at most 1 GiB"),
+        _ if keys.reorder_window > 0 && !keys.is_ordered => {
+            refuse(&["reorder_window"], "`reorder_window` needs delivery = \"ordered\"")
         }
-        _ if keys.reorder_window > 0 && !keys.is_ordered => "`reorder_window` needs delivery = \"ordered\"",
-        _ if keys.timeout == Picos::ZERO => "`timeout` must be above zero",
-        [None, None] => return Ok(keys),
-        _ if keys.congestion_control == Uncontrolled => "`ecn_min` and `ecn_max` need a `congestion_control`",
-        [Some(least), Some(most)] if least <= most => return Ok(keys),
-        _ => "`ecn_min` and `ecn_max` go together, and the first is at most the second",
-    };
-    Err(table.error(fault))
+        _ if keys.timeout == Picos::ZERO => refuse(&["timeout"], "`timeout` must be above zero"),
+        [None, None] => Ok(keys),
+        _ if keys.congestion_control == Uncontrolled => {
+            refuse(&["ecn_min", "ecn_max"], "`ecn_min` and `ecn_max` need a `congestion_control`")
+        }
+        [Some(least), Some(most)] if least <= most => Ok(keys),
+        _ => {
+            refuse(&["ecn_min", "ecn_max"], "`ecn_min` and `ecn_max` go together, and the first is at most the second")
+        }
+    }
 }

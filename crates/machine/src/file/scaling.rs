@@ -56,8 +56,7 @@ fn scaled(key: &str, value: &Resolved, factor: f64, is_wanted: &dyn Fn(&str) -> 
 }
 
 /// The plain settings that do the same to the machine `resolved`.
-pub fn expand(resolved: &Resolved, key: &str, factor: &str) -> Result<Vec<String>> {
-    let origin = Origin::of_flag(format!("--set {key}*={factor}"));
+pub fn expand(resolved: &Resolved, key: &str, factor: &str, origin: &Origin) -> Result<Vec<String>> {
     let factor = factor.parse::<f64>().ok().filter(|own| (0.0..=1e12).contains(own));
     let factor = factor.ok_or_else(|| origin.error("expected a factor such as 2 or 0.5"))?;
     let (mut path, mut value): (Vec<&str>, _) = (key.split('.').map(str::trim).collect(), resolved);

@@ -5,7 +5,7 @@ use windtunnel_base::{MAX_DEVICES, Picos, Result};
 
 use super::damaged::Damaged;
 use super::fat_tree::{FatTree, MAX_TIERS, Rails};
-use super::grid::{Grid, MAX_AXES, Wiring, check_twist, most_even_shape};
+use super::grid::{Grid, MAX_AXES, Wiring, check_twist};
 use super::valiant::Valiant;
 use super::{Topology, custom, dragonfly, fat_tree};
 use crate::{Fabric, Resolved, Routing};
@@ -21,6 +21,7 @@ pub const SHAPE_KEYS: &[&str] = &[
     "shape",
     "dimensions",
     "wrap_from",
+    "wrap_block",
     "concentration",
     "links",
     "devices_forward",
@@ -50,7 +51,7 @@ pub fn superseded_keys(old: &str, new: &str) -> Vec<&'static str> {
     if same_word(old.trim(), new.trim()) || both_in(TREES) {
         Vec::new()
     } else if both_in(GRIDS) {
-        vec!["wrap_from"]
+        vec!["wrap_from", "wrap_block"]
     } else {
         let keeps_nics = both_in(&[TREES, &["switch", "dragonfly"]].concat());
         SHAPE_KEYS.iter().copied().filter(|key| !(keeps_nics && NIC_KEYS.contains(key))).collect()
@@ -65,10 +66,8 @@ const TOPOLOGIES: &[(&str, ReadKeys)] = &[
     ("rail-optimized", |section| tree(section, Rails::Optimised)),
     ("rail-optimised", |section| tree(section, Rails::Optimised)),
     ("rail-only", |section| tree(section, Rails::Only)),
-    ("torus", |section| {
-        section.or("wrap_from", COUNT, "2").and_then(|wrap_from| grid(section, Wiring::Neighbours { wrap_from }))
-    }),
-    ("mesh", |section| grid(section, Wiring::Neighbours { wrap_from: u32::MAX })),
+    ("torus", torus),
+    ("mesh", |section| grid(section, Wiring::Neighbours { wrap_from: u32::MAX, wrap_block: 1 })),
     ("twisted-torus", |section| grid(section, Wiring::Twisted)),
     ("hyperx", |section| grid(section, Wiring::Complete)),
     ("flattened-butterfly", |section| grid(section, Wiring::Complete)),
@@ -190,7 +189,7 @@ impl Blueprint {
             Kind::Switch => Box::new(FatTree::single_switch(ports, fabric)),
             Kind::Tree(plan, _) => Box::new(FatTree::new(plan.clone(), ports, nics_per_node, fabric)?),
             Kind::Grid { shape, axes, wiring, routing } => {
-                let shape = shape.clone().unwrap_or_else(|| most_even_shape(ports, *axes));
+                let shape = shape.clone().unwrap_or_else(|| wiring.default_shape(ports, *axes));
                 Box::new(Grid::new(shape, *wiring, *routing == Routing::Adaptive, bandwidth, latency)?)
             }
             Kind::Dragonfly { plan, .. } => {
@@ -223,15 +222,19 @@ fn tree(section: &mut Section, rails: Rails) -> Result<Kind> {
         ],
     )?;
     let hashed = routing == Routing::Fixed;
-    let fault = match fat_tree::split_leaf(radix, oversubscription) {
-        _ if radix < 2 || tiers > Some(MAX_TIERS) => {
-            format!("`radix` must be at least 2, and `tiers` at most {MAX_TIERS}")
-        }
-        _ if oversubscription > 1.0 && tiers == Some(1) => "a tree of one tier has no uplinks to oversubscribe".into(),
-        None => format!("the ports of a leaf of radix {radix} cannot be split {oversubscription} to 1"),
-        Some(leaf) => return Ok(Kind::Tree(fat_tree::Plan { radix, tiers, leaf, hashed, rails }, routing)),
+    if radix < 2 {
+        return Err(section.error_about(&["radix"], "`radix` must be at least 2"));
+    } else if tiers > Some(MAX_TIERS) {
+        return Err(section.error_about(&["tiers"], format!("`tiers` is at most {MAX_TIERS}")));
+    } else if oversubscription > 1.0 && tiers == Some(1) {
+        let message = "a tree of one tier has no uplinks to oversubscribe";
+        return Err(section.error_about(&["oversubscription", "tiers"], message));
+    }
+    let Some(leaf) = fat_tree::split_leaf(radix, oversubscription) else {
+        let message = format!("the ports of a leaf of radix {radix} cannot be split {oversubscription} to 1");
+        return Err(section.error_about(&["oversubscription", "radix"], message));
     };
-    Err(section.error(fault))
+    Ok(Kind::Tree(fat_tree::Plan { radix, tiers, leaf, hashed, rails }, routing))
 }
 
 fn grid_routing(section: &mut Section) -> Result<Routing> {
@@ -242,6 +245,12 @@ fn grid_routing(section: &mut Section) -> Result<Routing> {
 
 fn fully_connected(section: &mut Section) -> Result<Kind> {
     Ok(Kind::Grid { shape: None, axes: 1, wiring: Wiring::Complete, routing: grid_routing(section)? })
+}
+
+fn torus(section: &mut Section) -> Result<Kind> {
+    let wrap_from = section.or("wrap_from", COUNT, "2")?;
+    let wrap_block = section.optional("wrap_block", COUNT)?.unwrap_or(1);
+    grid(section, Wiring::Neighbours { wrap_from, wrap_block })
 }
 
 fn grid(section: &mut Section, wiring: Wiring) -> Result<Kind> {
@@ -269,7 +278,10 @@ fn grid(section: &mut Section, wiring: Wiring) -> Result<Kind> {
     };
     let axes = section.or("dimensions", COUNT, &shape.as_ref().map_or(2, Vec::len).to_string())?;
     if axes as usize > MAX_AXES || shape.as_ref().is_some_and(|shape| shape.len() != axes as usize) {
-        return Err(section.error(format!("`dimensions` must agree with `shape`, and is at most {MAX_AXES}")));
+        return Err(section.error_about(
+            &["dimensions", "shape"],
+            format!("`dimensions` must agree with `shape`, and is at most {MAX_AXES}"),
+        ));
     }
     Ok(Kind::Grid { shape, axes, wiring, routing: grid_routing(section)? })
 }
@@ -295,7 +307,11 @@ fn custom(section: &mut Section) -> Result<Kind> {
     let example = "links = [{ from = \"0\", to = \"leaf0\" }, …]";
     let items = match section.take("links").map(|node| node.value) {
         Some(Value::List(items)) if !items.is_empty() => items,
-        _ => return Err(section.error("a custom fabric needs a list of links").with_help(example)),
+        _ => {
+            return Err(section
+                .error_about(&["links", "topology"], "a custom fabric needs a list of links")
+                .with_help(example));
+        }
     };
     let (mut links, mut listing) = (Vec::new(), Vec::new());
     for item in items {
@@ -342,7 +358,7 @@ fn custom(section: &mut Section) -> Result<Kind> {
         cables.push(custom::Cable { ends, bandwidth, latency });
     }
     if devices == 0 {
-        return Err(section.error("no link reaches a device; devices are named by numbers from 0"));
+        return Err(section.error_about(&["links"], "no link reaches a device; devices are named by numbers from 0"));
     }
     Ok(Kind::Custom(custom::Plan {
         devices,

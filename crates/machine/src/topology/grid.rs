@@ -13,17 +13,42 @@ pub const MAX_AXES: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wiring {
     /// Neighbours are joined, and the ends of an axis too if it has at least this many routers.
-    Neighbours { wrap_from: u32 },
+    /// No ends are joined unless the length of every axis is a multiple of `wrap_block`.
+    Neighbours { wrap_from: u32, wrap_block: u32 },
     /// Wrapping round a short axis also moves half way round each long one, as on TPU v4.
     Twisted,
     /// All routers along an axis are joined to each other.
     Complete,
 }
 
+impl Wiring {
+    /// The most even shape for `routers`. It is made of whole blocks if it can be, as only those wrap around.
+    pub fn default_shape(self, routers: u32, axes: u32) -> Vec<u32> {
+        let side = match self {
+            Self::Neighbours { wrap_block, .. } => wrap_block,
+            Self::Twisted | Self::Complete => 1,
+        };
+        match side.checked_pow(axes) {
+            Some(block) if routers.is_multiple_of(block) => {
+                most_even_shape(routers / block, axes).into_iter().map(|blocks| blocks * side).collect()
+            }
+            _ => most_even_shape(routers, axes),
+        }
+    }
+
+    fn wrapped_axes(self, shape: &[u32]) -> Vec<bool> {
+        let Self::Neighbours { wrap_from, wrap_block } = self else { return vec![true; shape.len()] };
+        let has_whole_blocks = shape.iter().all(|size| size.is_multiple_of(wrap_block));
+        shape.iter().map(|&size| has_whole_blocks && size >= wrap_from.max(2)).collect()
+    }
+}
+
 pub struct Grid {
     pub shape: Vec<u32>,
     pub wiring: Wiring,
     strides: Vec<u32>,
+    /// Whether the ends of each axis are joined.
+    wraps: Vec<bool>,
     /// Spread over every rotation of the axes' order, and over both ways round where they tie.
     adaptive: bool,
     /// The first of each axis's links among those that leave one router, and at the end their count.
@@ -53,7 +78,7 @@ impl Way {
 }
 
 /// `count` as the product of `axes` factors with the least sum, smallest first.
-pub fn most_even_shape(count: u32, axes: u32) -> Vec<u32> {
+fn most_even_shape(count: u32, axes: u32) -> Vec<u32> {
     fn search(count: u32, axes: u32, least: u32) -> Option<Vec<u32>> {
         if axes == 1 {
             return Some(vec![count]);
@@ -85,7 +110,8 @@ impl Grid {
         for &size in &shape {
             first_link.push(first_link[first_link.len() - 1] + if wiring == Wiring::Complete { size } else { 2 });
         }
-        Ok(Self { shape, wiring, strides, adaptive, first_link, bandwidth, latency })
+        let wraps = wiring.wrapped_axes(&shape);
+        Ok(Self { shape, wiring, strides, wraps, adaptive, first_link, bandwidth, latency })
     }
 
     pub fn routers(&self) -> u32 {
@@ -97,10 +123,7 @@ impl Grid {
     }
 
     pub fn wraps(&self, axis: usize) -> bool {
-        match self.wiring {
-            Wiring::Neighbours { wrap_from } => self.shape[axis] >= wrap_from.max(2),
-            _ => true,
-        }
+        self.wraps[axis]
     }
 
     pub fn is_twisted(&self, axis: usize) -> bool {

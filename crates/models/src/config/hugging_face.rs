@@ -4,6 +4,7 @@ use serde_json::Value;
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::Caveat;
 
+use super::json_comments;
 use super::model::MAX_LAYERS;
 
 const MAX_NAMED_KEYS: usize = 12;
@@ -54,7 +55,7 @@ const FAMILIES: [(&[&str], bool, bool); 4] = [
 ];
 
 pub fn recognises(text: &str) -> bool {
-    text.trim_start().starts_with('{') && text.contains("\"model_type\"")
+    json_comments::skip_leading(text).starts_with('{') && text.contains("\"model_type\"")
 }
 
 /// The keys that may say something of the model's shape, and are not among [`COUNTS`].
@@ -65,7 +66,7 @@ fn unread_keys(config: &Value) -> impl Iterator<Item = &str> {
 }
 
 pub fn to_toml(file: &str, text: &str, caveats: &mut Vec<Caveat>) -> Result<String> {
-    let whole: Value = serde_json::from_str(text)
+    let whole: Value = serde_json::from_str(&json_comments::blank_out(text))
         .map_err(|error| Diagnostic::new(format!("this is not JSON: {error}")).at_line(file, error.line() as u32))?;
     let config = whole.get("text_config").unwrap_or(&whole);
     let fault = |message: String| Diagnostic::new(message).in_file(file);

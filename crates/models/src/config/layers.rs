@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use windtunnel_base::files::read_text;
+use windtunnel_base::keys::WORKLOAD_TABLES;
 use windtunnel_base::keys::tree::{Node, Origin, Source, Value, position, remove, same_word};
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::Caveat;
@@ -10,7 +11,6 @@ use windtunnel_graph::Caveat;
 use super::hugging_face;
 
 pub const VERSION: u64 = 1;
-pub const TABLES: [&str; 6] = ["model", "train", "inference", "parallel", "software", "dlrm"];
 const MAX_FILE_BYTES: usize = 16 << 20;
 
 macro_rules! files {
@@ -29,7 +29,7 @@ pub fn presets() -> impl Iterator<Item = &'static str> {
 }
 
 fn is_table(name: &str) -> bool {
-    TABLES.iter().any(|table| same_word(table, name.trim()))
+    WORKLOAD_TABLES.iter().any(|table| same_word(table, name.trim()))
 }
 
 /// Whether a `--set` is for the workload, and not for the machine.

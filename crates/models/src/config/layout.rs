@@ -60,7 +60,7 @@ fn order(table: &mut Section) -> Result<Vec<usize>> {
     };
     let mut order = table.list("order", axis)?.unwrap_or_default();
     if let Some(twice) = (0..order.len()).find(|&place| order[..place].contains(&order[place])) {
-        return Err(table.error(format!("`order` has `{}` twice", AXES[order[twice]])));
+        return Err(table.error_about(&["order"], format!("`order` has `{}` twice", AXES[order[twice]])));
     }
     order.extend((0..AXES.len()).filter(|axis| !order.contains(axis)).collect::<Vec<_>>());
     table.note("order", Resolved::List(order.iter().map(|&axis| Resolved::Text(AXES[axis].into())).collect()));
@@ -81,7 +81,8 @@ fn stage_layers(table: &mut Section, layers: u32, stages: u64) -> Result<Vec<u32
         )),
         None => Ok(spread(layers, stages as u32)),
     };
-    let counts = counts.map_err(|message| table.error(message))?;
+    let counts =
+        counts.map_err(|message| table.error_about(&["stage_layers", "virtual_stages", "pipeline"], message))?;
     if counts.iter().any(|&count| count != counts[0]) {
         table
             .note("stage_layers", Resolved::List(counts.iter().map(|&count| Resolved::Number(count.into())).collect()));
@@ -98,24 +99,29 @@ pub fn read(
 ) -> Result<Layout> {
     let initials = [("tp", "tensor"), ("cp", "context"), ("dp", "data"), ("pp", "pipeline"), ("ep", "expert")];
     if let Some((short, key)) = initials.into_iter().find(|own| table.has(own.0)) {
-        return Err(table.error(format!("unknown key `{short}`")).with_help(format!("did you mean `{key}`?")));
+        return Err(table
+            .error_about(&[short], format!("unknown key `{short}`"))
+            .with_help(format!("did you mean `{key}`?")));
     }
     let of_training = ["context", "virtual_stages", "schedule", "zero", "shard", "prefetch", "bucket"];
     if let Some(key) = of_training.into_iter().find(|key| is_inference && table.has(key)) {
-        return Err(table.error(format!("`{key}` is for training, not inference")));
+        return Err(table.error_about(&[key], format!("`{key}` is for training, not inference")));
     }
     let [tensor, context, pipeline] = ["tensor", "context", "pipeline"].map(|key| table.or(key, COUNT, "1"));
     let (tensor, context, pipeline, mut data) = (tensor?, context?, pipeline?, table.or("data", COUNT, "1")?);
     let replica = u64::from(tensor).saturating_mul(u64::from(context) * u64::from(pipeline));
     if let Some(devices) = devices {
         divides(("tensor x context x pipeline", replica), ("--devices", devices.into()))
-            .map_err(|error| table.error(error.message()))?;
+            .map_err(|error| table.error_about(&["tensor", "context", "pipeline"], error.message()))?;
         data = devices / replica as u32;
         table.note("data", Resolved::Number(data.into()));
     }
     let all = replica.saturating_mul(data.into());
     if all > MAX_DEVICES.into() {
-        return Err(table.error(format!("tensor x context x data x pipeline = {all} exceeds {MAX_DEVICES} devices")));
+        return Err(table.error_about(
+            &["data", "tensor", "context", "pipeline"],
+            format!("tensor x context x data x pipeline = {all} exceeds {MAX_DEVICES} devices"),
+        ));
     }
     let mut layout = Layout {
         tensor,
@@ -170,13 +176,21 @@ impl Layout {
         schedules.swap(0, usize::from(self.virtual_stages > 1));
         let (schedule, is_interleaved) = table.choice("schedule", &schedules)?;
         if is_interleaved && self.virtual_stages == 1 {
-            return Err(table.error("the schedule `interleaved` needs `pipeline` and `virtual_stages` above 1"));
+            return Err(table.error_about(
+                &["schedule"],
+                "the schedule `interleaved` needs `pipeline` and `virtual_stages` above 1",
+            ));
         } else if schedule == ZeroBubble && self.virtual_stages > 1 {
-            return Err(table.error("the schedule `zero-bubble` takes no `virtual_stages`"));
+            return Err(table
+                .error_about(&["virtual_stages", "schedule"], "the schedule `zero-bubble` takes no `virtual_stages`"));
         }
-        (self.schedule, self.zero) = (schedule, table.or("zero", WHOLE, "0")?);
+        if schedule == ZeroBubble && self.pipeline == 1 {
+            ignore("schedule", "without a pipeline");
+        }
+        self.schedule = schedule;
+        self.zero = table.or("zero", WHOLE, "0")?;
         if self.zero > 3 {
-            return Err(table.error(format!("`zero` is 0, 1, 2 or 3, not {}", self.zero)));
+            return Err(table.error_about(&["zero"], format!("`zero` is 0, 1, 2 or 3, not {}", self.zero)));
         }
         for (key, from_zero) in [("shard", 1), ("prefetch", 3)] {
             if self.zero < from_zero && table.has(key) {
@@ -187,9 +201,10 @@ impl Layout {
         self.prefetch = table.or("prefetch", WHOLE, if self.overlap_data { "1" } else { "0" })?;
         self.bucket = table.optional("bucket", SIZE)?;
         if let Some(bytes) = self.bucket.filter(|&bytes| bytes < SMALLEST_BUCKET) {
-            return Err(
-                table.error(format!("bucket = {bytes} bytes is below {SMALLEST_BUCKET}; give a unit, as in 25MiB"))
-            );
+            return Err(table.error_about(
+                &["bucket"],
+                format!("bucket = {bytes} bytes is below {SMALLEST_BUCKET}; give a unit, as in 25MiB"),
+            ));
         }
         Ok(())
     }

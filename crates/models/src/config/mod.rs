@@ -2,6 +2,7 @@
 
 mod hugging_face;
 mod job;
+mod json_comments;
 mod layers;
 mod layout;
 mod model;
@@ -10,9 +11,9 @@ pub use job::{Job, Recompute, Serving, Software};
 pub use layers::{is_own_setting, presets, recognises};
 pub use layout::{Layout, Schedule, spread};
 pub use model::{Experts, Model};
-use windtunnel_base::keys::Resolved;
 use windtunnel_base::keys::section::*;
 use windtunnel_base::keys::tree::{Node, position};
+use windtunnel_base::keys::{Resolved, WORKLOAD_TABLES};
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::Caveat;
 
@@ -77,7 +78,7 @@ fn of_tree(file: &str, tree: Node, mut caveats: Vec<Caveat>, devices: Option<u32
     if top.has("dlrm") {
         return Dlrm::read(file, top, devices).map(|dlrm| Workload::Dlrm(dlrm.into()));
     }
-    top.expect(&layers::TABLES);
+    top.expect(&WORKLOAD_TABLES);
     top.check_unknown()?;
     let model = top.nested("model", model::read)?;
     let (mut job, serving) = match top.has("inference") {

@@ -48,7 +48,9 @@ pub struct Experts {
 /// Refuses any of `keys`, since `needed` is absent.
 fn without(table: &mut Section, needed: &str, keys: &[&str]) -> Result<()> {
     table.expect(keys);
-    keys.iter().find(|key| table.has(key)).map_or(Ok(()), |key| Err(table.error(format!("`{key}` needs `{needed}`"))))
+    keys.iter()
+        .find(|key| table.has(key))
+        .map_or(Ok(()), |key| Err(table.error_about(&[key], format!("`{key}` needs `{needed}`"))))
 }
 
 pub fn read(table: &mut Section) -> Result<Model> {
@@ -84,13 +86,16 @@ pub fn read(table: &mut Section) -> Result<Model> {
     };
     table.check_complete()?;
     if model.latent.is_some() && kv_heads != heads {
-        return Err(table.error("latent attention (`kv_rank`) has no fewer `kv_heads` than `heads`"));
+        return Err(table.error_about(
+            &["kv_heads", "kv_rank", "heads"],
+            "latent attention (`kv_rank`) has no fewer `kv_heads` than `heads`",
+        ));
     }
     let check = || {
         divides(("kv_heads", kv_heads.into()), ("heads", heads.into()))?;
         if is_head_dim_stated { Ok(()) } else { divides(("heads", heads.into()), ("hidden", hidden.into())) }
     };
-    check().map_err(|error| table.error(error.message()))?;
+    check().map_err(|error| table.error_about(&["kv_heads", "heads", "hidden"], error.message()))?;
     let bounds = [
         ("layers", layers, "the limit", MAX_LAYERS),
         ("rope_dim", model.latent.map_or(0, |latent| latent.rope_dim), "head_dim - 1", head_dim - 1),
@@ -103,7 +108,9 @@ pub fn read(table: &mut Section) -> Result<Model> {
         ),
     ];
     match bounds.into_iter().find(|bound| bound.1 > bound.3) {
-        Some((key, value, limit, most)) => Err(table.error(format!("{key} = {value} exceeds {limit} = {most}"))),
+        Some((key, value, limit, most)) => {
+            Err(table.error_about(&[key, limit], format!("{key} = {value} exceeds {limit} = {most}")))
+        }
         None => Ok(model),
     }
 }

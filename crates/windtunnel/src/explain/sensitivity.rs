@@ -58,9 +58,17 @@ pub(super) fn measure(
         doubled.extend(has_others.then(|| key("all_bandwidths")));
         halved.push(key("all_latencies"));
     }
-    let settings = doubled.iter().map(|key| format!("{key}*=2")).chain(halved.iter().map(|key| format!("{key}*=0.5")));
-    let mut changes =
-        settings.map(|setting| Ok((workload, machine.with(&[setting])?))).collect::<Result<Vec<_>, Error>>()?;
+    let mut changes = Vec::new();
+    for (keys, factor) in [(&mut doubled, 2.0), (&mut halved, 0.5)] {
+        // A value at the end of its range cannot be improved, so its key is left out.
+        keys.retain(|key| match machine.with(&[format!("{key}*={factor}")]) {
+            Ok(changed) => {
+                changes.push((workload, changed));
+                true
+            }
+            Err(_) => false,
+        });
+    }
     let quicker = with_a_quicker_host(workload);
     halved.extend(quicker.as_ref().map(|_| "software.host_cost".into()));
     changes.extend(quicker.iter().map(|own| (own, machine.clone())));

@@ -38,6 +38,7 @@ fn device() -> Value {
             "The peak rate, or one by type",
         ),
         ("vector_flops", rate(), "The peak rate of arithmetic other than matrix products"),
+        ("vector_f64_share", share(), "The share of that rate that is left for f64"),
         ("memory", size(), "Capacity"),
         ("memory_bandwidth", bandwidth(), "The peak rate of that memory"),
         ("compute_efficiency", share(), "The share of the peak arithmetic rate that kernels reach"),
@@ -156,7 +157,7 @@ fn fabric() -> Value {
     table(keys.into_iter().chain(wiring()).chain(protocol_costs()))
 }
 
-fn wiring() -> [Key<'static>; 15] {
+fn wiring() -> [Key<'static>; 16] {
     let switched = ["switch", "fat-tree", "rail-optimized", "rail-optimised", "rail-only", "dragonfly"];
     let direct = ["torus", "mesh", "twisted-torus", "hyperx", "flattened-butterfly", "fully-connected", "custom"];
     let routings = ["spray", "ecmp", "adaptive", "flowlet", "dimension-order", "valiant", "ugal"];
@@ -175,6 +176,7 @@ fn wiring() -> [Key<'static>; 15] {
         ("shape", either([list_of(count()), text()]), "Of a grid: routers along each axis"),
         ("dimensions", count(), "Of a grid: the number of axes"),
         ("wrap_from", count(), "Of a torus: shorter axes have no wrap-around link"),
+        ("wrap_block", count(), "Of a torus: no axis wraps around unless all are multiples of this"),
         ("concentration", count(), "Devices or NICs on each router"),
         ("routers_per_group", count(), "Of a dragonfly"),
         ("global_links", count(), "Of a dragonfly: on each router"),

@@ -1,5 +1,8 @@
 //! The chip model, against closed forms.
 
+#[path = "presets.rs"]
+mod presets;
+
 use super::*;
 
 /// Four cores of 1 TFLOP/s whose memory holds one tile of 128x128, and device memory that costs nothing.

@@ -453,3 +453,25 @@ fn a_run_beyond_what_was_fitted_says_so() {
     assert!(factor(&narrow).min(factor(&run("--compute roofline"))) > 1.1 * factor(&fitted));
     Desk::new().fails("inspect examples/models/llama3-70b.toml --set parallel.bucket=25", 2, &["25MiB"]);
 }
+
+#[test]
+fn a_zero_bubble_schedule_changes_nothing_without_a_pipeline() {
+    let plain = small("parallel.data=4 parallel.zero=3");
+    let split = small("parallel.data=4 parallel.zero=3 parallel.schedule=zero-bubble");
+    assert_eq!((&split["bytes_sent"], &split["time_s"]), (&plain["bytes_sent"], &plain["time_s"]));
+    assert!(codes(&split).contains(&"ignored-setting"));
+}
+
+#[test]
+fn a_config_with_comments_reads_like_a_clean_one() {
+    let desk = Desk::new();
+    let keys = r#""model_type": "llama", "name": "a \" // # /*", "hidden_size": 64, "num_attention_heads": 4,"#;
+    let parameters = |before: &str, within: &str| {
+        desk.write("config.json", format!("{before}{{{keys} {within}\"num_hidden_layers\": 2, \"vocab_size\": 100}}"));
+        let result = desk.json("inspect config.json --set train.sequence_length=8 --set train.global_batch=1");
+        number(&result["model"]["parameters"])
+    };
+    for comment in ["// \"mine\n", "# mine\r\n", "/* two\nlines */\u{a0}"] {
+        assert_eq!(parameters(comment, comment), parameters("", ""), "{comment}");
+    }
+}

@@ -1,0 +1,43 @@
+//! Comments, which JSON lacks and people write all the same: `//` or `#` to the end of the line, and `/* */`.
+
+/// The bytes of the comment with which `text` starts, or 0.
+fn comment_length(text: &str) -> usize {
+    if text.starts_with("//") || text.starts_with('#') {
+        text.find('\n').unwrap_or(text.len())
+    } else if let Some(rest) = text.strip_prefix("/*") {
+        rest.find("*/").map_or(text.len(), |end| end + "/**/".len())
+    } else {
+        0
+    }
+}
+
+/// `text` from its first sign that is neither a space nor in a comment.
+pub fn skip_leading(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start();
+        match comment_length(text) {
+            0 => return text,
+            length => text = &text[length..],
+        }
+    }
+}
+
+/// `text` with spaces in place of its comments and no-break spaces. All else keeps its line and column.
+pub fn blank_out(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    let mut comment_end = 0;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    for (at, letter) in text.char_indices() {
+        if !is_in_string && at >= comment_end {
+            comment_end = at + comment_length(&text[at..]);
+        }
+        let is_blank = at < comment_end || (!is_in_string && letter.is_whitespace());
+        if !is_blank {
+            is_in_string ^= letter == '"' && !is_escaped;
+            is_escaped = is_in_string && letter == '\\' && !is_escaped;
+        }
+        plain.push(if is_blank && letter != '\n' { ' ' } else { letter });
+    }
+    plain
+}
