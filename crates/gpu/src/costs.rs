@@ -41,7 +41,7 @@ const ROUTINES: [(u32, u32, &str); 8] = [
     (7, 1, "exp exp10 smoothstep hypot"),
     (20, 0, "sin cos sinpi cospi log log2 log10 log1p"),
     (20, 2, "tan tanpi tanh sinh cosh erf erfc expm1 atan atanpi asin asinpi acos acospi cbrt fmod remainder"),
-    (50, 3, "pow powr rootn atan2 atan2pi acosh asinh atanh lgamma tgamma"),
+    (50, 3, "pow pown powr rootn atan2 atan2pi acosh asinh atanh lgamma tgamma"),
 ];
 
 fn instructions(function: Function, divides_by_constant: bool) -> (u32, u32) {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use windtunnel_opencl::ir::{Binary, Relation};
 use windtunnel_opencl::types::Scalar;
 
-use crate::math::{REAL, WHOLE};
+use crate::math::{REAL, TAKE_AN_INT, WHOLE};
 use crate::numbers::{of_real, of_whole, real, saturated, whole};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,8 @@ pub enum Operation {
     Real {
         index: u8,
         is_native: bool,
+        /// Whether the second input is an `int`.
+        takes_an_int: bool,
     },
     Whole(u8),
 }
@@ -100,7 +102,11 @@ impl Function {
     /// A built-in function of floats or of integers, as `from` is.
     pub(crate) fn named(name: &str, is_native: bool, from: Scalar, to: Scalar) -> Option<Self> {
         let operation = match from.is_float() {
-            true => Operation::Real { index: REAL.iter().position(|own| own.0 == name)? as u8, is_native },
+            true => Operation::Real {
+                index: REAL.iter().position(|own| own.0 == name)? as u8,
+                is_native,
+                takes_an_int: TAKE_AN_INT.contains(&name),
+            },
             false => Operation::Whole(WHOLE.iter().position(|own| own.0 == name)? as u8),
         };
         Some(Self { operation, from, to })
@@ -144,8 +150,9 @@ impl Function {
             },
             Operation::Select => [c, b][usize::from(a != 0)],
             Operation::Offset => a.wrapping_add(b.wrapping_mul(c)),
-            Operation::Real { index, .. } => {
-                of_real(REAL[usize::from(index)].1(real(a, from), real(b, from), real(c, from)), to)
+            Operation::Real { index, takes_an_int, .. } => {
+                let second = real(b, if takes_an_int { Scalar::Int } else { from });
+                of_real(REAL[usize::from(index)].1(real(a, from), second, real(c, from)), to)
             }
             Operation::Whole(index) => {
                 of_whole(WHOLE[usize::from(index)].1(whole(a, from), whole(b, from), whole(c, from), from), to)

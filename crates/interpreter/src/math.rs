@@ -2,6 +2,7 @@
 
 use std::f64::consts::PI;
 
+use windtunnel_opencl::rounding;
 use windtunnel_opencl::types::Scalar;
 
 use crate::numbers::saturated;
@@ -13,8 +14,11 @@ fn truth(holds: bool) -> f64 {
     u8::from(holds).into()
 }
 
-/// Exactly 0 at whole numbers.
+/// Exactly 0 at whole numbers, with the sign of `x`.
 fn sin_pi(x: f64) -> f64 {
+    if x.fract() == 0.0 {
+        return 0f64.copysign(x);
+    }
     let turn = libm::remainder(x, 2.0);
     libm::sin(PI * if turn.abs() > 0.5 { turn.signum() - turn } else { turn })
 }
@@ -23,12 +27,43 @@ fn cos_pi(x: f64) -> f64 {
     sin_pi(0.5 - libm::remainder(x, 2.0).abs())
 }
 
+/// `exp(y * log(x))`, which is undefined in more places than `pow`.
+pub fn powr(x: f64, y: f64) -> f64 {
+    let is_zero_times_infinity = (y == 0.0 && (x == 0.0 || x.is_infinite())) || (x == 1.0 && y.is_infinite());
+    if x < 0.0 || x.is_nan() || y.is_nan() || is_zero_times_infinity { f64::NAN } else { libm::pow(x.abs(), y) }
+}
+
+fn rootn(x: f64, n: f64) -> f64 {
+    let is_odd = n % 2.0 != 0.0;
+    if n == 0.0 || (x < 0.0 && !is_odd) {
+        return f64::NAN;
+    }
+    // The rounding of 1 / n grows with the logarithm of x, so what it dropped is made good.
+    let dropped = libm::fma(-1.0 / n, n, 1.0) / n;
+    let correction = if x == 0.0 || x.is_infinite() { 1.0 } else { libm::pow(x.abs(), dropped) };
+    let root = libm::pow(x.abs(), 1.0 / n) * correction;
+    if is_odd { root.copysign(x) } else { root }
+}
+
+/// For floats and halves, whose product is exact in a double. Its result may be rounded again without harm.
+fn narrow_fma(x: f64, y: f64, z: f64) -> f64 {
+    let product = x * y;
+    let sum = product + z;
+    // Knuth's two-sum finds what the addition dropped.
+    let from_z = sum - product;
+    let error = (product - (sum - from_z)) + (z - from_z);
+    rounding::to_odd(sum, error)
+}
+
 fn by_magnitude(x: f64, y: f64, tie: f64, takes_larger: bool) -> f64 {
     match x.abs().partial_cmp(&y.abs()).filter(|own| own.is_ne()) {
         Some(order) => [y, x][usize::from(order.is_gt() == takes_larger)],
         None => tie,
     }
 }
+
+/// The functions whose second input is an `int`, which a float of their type may not hold.
+pub const TAKE_AN_INT: [&str; 3] = ["ldexp", "pown", "rootn"];
 
 /// Floats of every width are worked out as doubles, and rounded once.
 pub const REAL: &[(&str, Real)] = &[
@@ -60,6 +95,7 @@ pub const REAL: &[(&str, Real)] = &[
     ("fdim", |x, y, _| libm::fdim(x, y)),
     ("floor", |x, _, _| x.floor()),
     ("fma", libm::fma),
+    ("narrow fma", narrow_fma),
     ("fmax", |x, y, _| x.max(y)),
     ("fmin", |x, y, _| x.min(y)),
     ("fmod", |x, y, _| libm::fmod(x, y)),
@@ -84,16 +120,13 @@ pub const REAL: &[(&str, Real)] = &[
     ("minmag", |x, y, _| by_magnitude(x, y, x.min(y), false)),
     ("mix", |x, y, share| x + (y - x) * share),
     ("pow", |x, y, _| libm::pow(x, y)),
-    ("powr", |x, y, _| if x < 0.0 { f64::NAN } else { libm::pow(x, y) }),
+    ("pown", |x, n, _| libm::pow(x, n)),
+    ("powr", |x, y, _| powr(x, y)),
     ("radians", |x, _, _| x.to_radians()),
     ("recip", |x, _, _| 1.0 / x),
     ("remainder", |x, y, _| libm::remainder(x, y)),
     ("rint", |x, _, _| x.round_ties_even()),
-    ("rootn", |x, n, _| match n {
-        0.0 => f64::NAN,
-        _ if n % 2.0 != 0.0 => libm::pow(x.abs(), 1.0 / n).copysign(x),
-        _ => libm::pow(x, 1.0 / n),
-    }),
+    ("rootn", |x, n, _| rootn(x, n)),
     ("round", |x, _, _| x.round()),
     ("rsqrt", |x, _, _| 1.0 / x.sqrt()),
     ("sign", |x, _, _| if x.is_nan() { 0.0 } else { truth(x != 0.0).copysign(x) }),
@@ -116,8 +149,8 @@ pub const REAL: &[(&str, Real)] = &[
     ("fract", |x, below_one, _| {
         if x.is_nan() {
             x
-        } else if x.is_infinite() {
-            0.0
+        } else if x.is_infinite() || x == 0.0 {
+            0f64.copysign(x)
         } else {
             (x - x.floor()).min(below_one)
         }
@@ -146,9 +179,13 @@ pub const WHOLE: &[(&str, Whole)] = &[
     ("abs", |x, _, _, _| x.abs()),
     ("abs_diff", |x, y, _, _| (x - y).abs()),
     ("add_sat", |x, y, _, own| saturated(x + y, own)),
+    ("bit_reverse", |x, _, _, scalar| (bits_of(x, scalar).reverse_bits() >> (128 - width(scalar))) as i128),
     ("bitselect", |x, y, which, _| x & !which | y & which),
     ("clz", |x, _, _, own| (bits_of(x, own).leading_zeros() + width(own) - 128).into()),
+    ("ctz", |x, _, _, scalar| bits_of(x, scalar).trailing_zeros().min(width(scalar)).into()),
+    ("dec_wrap", |old, last, _, _| if old == 0 || old > last { last } else { old - 1 }),
     ("hadd", |x, y, _, _| (x + y) >> 1),
+    ("inc_wrap", |old, last, _, _| if old >= last { 0 } else { old + 1 }),
     ("mad_hi", |x, y, z, own| high_half(x, y, own) + z),
     ("mad_sat", |x, y, z, own| saturated(x.saturating_mul(y).saturating_add(z), own)),
     ("max", |x, y, _, _| x.max(y)),

@@ -2,6 +2,7 @@
 
 use half::f16;
 use windtunnel_opencl::formula::Number;
+use windtunnel_opencl::rounding;
 use windtunnel_opencl::types::Scalar;
 
 fn spare_bits(scalar: Scalar) -> u32 {
@@ -46,7 +47,7 @@ pub fn of_whole(value: i128, scalar: Scalar) -> u64 {
 pub fn of_real(value: f64, scalar: Scalar) -> u64 {
     match scalar {
         Scalar::Bool => u64::from(value != 0.0),
-        Scalar::Half => f16::from_f64(value).to_bits().into(),
+        Scalar::Half => f16::from_f64(rounding::to_half(value)).to_bits().into(),
         Scalar::Float => (value as f32).to_bits().into(),
         Scalar::Double => value.to_bits(),
         _ => of_whole(saturated(value as i128, scalar), scalar),

@@ -137,7 +137,10 @@ pub fn of(function: Function) -> Option<RowFunction> {
             "exp" => row!(f32, |x, _, _| libm::expf(x)),
             "exp2" => row!(f32, |x, _, _| libm::exp2f(x)),
             "pow" => row!(f32, |x, y, _| libm::powf(x, y)),
-            "powr" => row!(f32, |x, y, _| if x < 0.0 { f32::NAN } else { libm::powf(x, y) }),
+            "powr" => row!(f32, |x, y, _| {
+                let is_plain = x > 0.0 && x.is_finite() && y.is_finite();
+                if is_plain { libm::powf(x, y) } else { crate::math::powr(x.into(), y.into()) as f32 }
+            }),
             "log" => row!(f32, |x, _, _| libm::logf(x)),
             "sin" => row!(f32, |x, _, _| libm::sinf(x)),
             "cos" => row!(f32, |x, _, _| libm::cosf(x)),

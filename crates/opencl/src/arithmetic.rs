@@ -1,25 +1,35 @@
 //! Operations on scalars, held as [`Op::Constant`] holds them.
 
 use crate::ir::{Binary, Op, Relation};
+use crate::rounding;
 use crate::types::Scalar;
 
-/// Wraps an integer, or rounds a float. A `half` is kept as exactly as a `float`.
+/// Wraps an integer, or rounds a float.
 pub fn fit(bits: u64, scalar: Scalar) -> u64 {
     let spare = 64 - 8 * scalar.bytes() as u32;
     match scalar {
         Scalar::Bool => u64::from(bits != 0),
         Scalar::Double => bits,
-        Scalar::Float | Scalar::Half => f64::from(f64::from_bits(bits) as f32).to_bits(),
+        Scalar::Float => f64::from(f64::from_bits(bits) as f32).to_bits(),
+        Scalar::Half => rounding::to_half(f64::from_bits(bits)).to_bits(),
         _ if scalar.is_signed() => ((bits << spare) as i64 >> spare) as u64,
         _ => bits << spare >> spare,
     }
 }
 
 fn convert(bits: u64, from: Scalar, to: Scalar) -> u64 {
+    let whole = if from.is_signed() { i128::from(bits as i64) } else { i128::from(bits) };
     match (from.is_float(), to.is_float()) {
         (true, false) if to == Scalar::Bool => u64::from(f64::from_bits(bits) != 0.0),
-        (true, false) => f64::from_bits(bits) as i128 as u64,
-        (false, true) => (if from.is_signed() { bits as i64 as f64 } else { bits as f64 }).to_bits(),
+        // It saturates, as it does when the kernel runs.
+        (true, false) => {
+            let most = (1i128 << (8 * to.bytes() - u64::from(to.is_signed()))) - 1;
+            let least = if to.is_signed() { -most - 1 } else { 0 };
+            (f64::from_bits(bits) as i128).clamp(least, most) as u64
+        }
+        // A `long` would be rounded twice by way of a double.
+        (false, true) if to == Scalar::Float => f64::from(whole as f32).to_bits(),
+        (false, true) => (whole as f64).to_bits(),
         _ => bits,
     }
 }

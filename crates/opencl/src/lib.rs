@@ -14,6 +14,7 @@ pub mod formula;
 pub mod ir;
 pub mod library;
 mod preprocess;
+pub mod rounding;
 pub mod spec;
 mod ssa;
 mod token;

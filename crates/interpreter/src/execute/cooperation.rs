@@ -133,7 +133,17 @@ impl<O: Observer> Turn<'_, '_, O> {
 
     pub fn share(&mut self, step: &Step) {
         for lane in lanes_of(self.warp.mask) {
-            self.shared.exchange[self.warp.first_item + lane] = self.read(step.inputs[0], lane / ROW)[lane % ROW];
+            self.shared.exchange[self.warp.first_item + lane] = Some(self.read(step.inputs[0], lane / ROW)[lane % ROW]);
+        }
+    }
+
+    /// Work-items that return take no part in later reductions, as with CUDA's `__syncthreads_count`.
+    pub fn stop_sharing(&mut self) {
+        if self.shared.exchange.is_empty() {
+            return;
+        }
+        for lane in lanes_of(self.warp.mask) {
+            self.shared.exchange[self.warp.first_item + lane] = None;
         }
     }
 
@@ -147,8 +157,9 @@ impl<O: Observer> Turn<'_, '_, O> {
         if let Combination::Reduce(function) | Combination::Scan { function, .. } = combination {
             let mut sum = input(1, mask.trailing_zeros() as usize);
             for item in members.clone().filter(takes_part) {
+                let Some(shared) = self.shared.exchange[item] else { continue };
                 let before = sum;
-                sum = function.apply([before, self.shared.exchange[item], 0]);
+                sum = function.apply([before, shared, 0]);
                 if is_here(item) {
                     let is_inclusive = matches!(combination, Combination::Scan { is_inclusive: true, .. });
                     results.as_flattened_mut()[item - first] = if is_inclusive { sum } else { before };
@@ -160,7 +171,8 @@ impl<O: Observer> Turn<'_, '_, O> {
         } else {
             for lane in lanes_of(mask) {
                 let wanted = Some(members.start + input(1, lane) as usize).filter(takes_part);
-                results.as_flattened_mut()[lane] = wanted.map_or(input(0, lane), |item| self.shared.exchange[item]);
+                results.as_flattened_mut()[lane] =
+                    wanted.and_then(|item| self.shared.exchange[item]).unwrap_or(input(0, lane));
             }
         }
         rows_of(mask).for_each(|(row, mask)| self.write(step.outputs[0], row, mask, &results[row]));

@@ -12,8 +12,8 @@ pub struct Shared {
     /// Less than the launch's local size at the far edges of its range.
     pub sizes: [u64; 3],
     pub local: Vec<u8>,
-    /// The value that each work-item has last shared.
-    pub exchange: Vec<u64>,
+    /// The value that each work-item has last shared, or `None` once it has returned.
+    pub exchange: Vec<Option<u64>>,
 }
 
 impl Shared {
@@ -46,7 +46,7 @@ impl Group {
     pub fn new(program: &Program) -> Self {
         let local = vec![0; if program.settings.has_data { program.local_bytes as usize } else { 0 }];
         let shares = program.steps.iter().any(|own| own.action == Action::Share);
-        let exchange = vec![0; if shares { program.group_size() as usize } else { 0 }];
+        let exchange = vec![None; if shares { program.group_size() as usize } else { 0 }];
         let warps = (0..program.warps_of_group()).map(|index| Warp::new(index, program)).collect();
         Self { shared: Shared { local, exchange, ..Shared::default() }, warps, count: 0, steps: 0 }
     }
@@ -59,7 +59,7 @@ impl Group {
         own.sizes =
             [0, 1, 2].map(|axis| launch.local[axis].min(launch.global[axis] - own.id[axis] * launch.local[axis]));
         own.local.fill(0);
-        own.exchange.fill(0);
+        own.exchange.fill(None);
         (self.count, self.steps) = (own.size().div_ceil(program.settings.warp_size.into()) as usize, 0);
         self.warps[..self.count].iter_mut().for_each(|warp| warp.start(own, program));
         context.tally.others.work_items += own.size();

@@ -234,6 +234,9 @@ impl<O: Observer> Turn<'_, '_, O> {
                 Action::Jump(to) => self.warp.go_to(to as usize),
                 Action::Branch(ways) => self.branch(step, ways),
                 Action::Barrier(_) | Action::End => {
+                    if step.action == Action::End {
+                        self.stop_sharing();
+                    }
                     let warp = &mut *self.warp;
                     warp.at_barriers.extend((step.action != Action::End).then_some(Path { at, mask }));
                     if !warp.take_earliest() {

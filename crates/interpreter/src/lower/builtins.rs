@@ -57,50 +57,16 @@ pub fn combining(name: &str, scalar: Scalar) -> Option<Function> {
 }
 
 impl Lowering<'_> {
-    fn each(&mut self, op: Binary, scalar: Scalar, a: &Parts, b: &Parts) -> Parts {
+    pub(super) fn each(&mut self, op: Binary, scalar: Scalar, a: &Parts, b: &Parts) -> Parts {
         self.lane_by_lane(Function::within(Operation::Binary(op), scalar), &[a.clone(), b.clone()])
     }
 
-    fn fold(&mut self, op: Binary, scalar: Scalar, parts: Parts) -> Parts {
+    pub(super) fn fold(&mut self, op: Binary, scalar: Scalar, parts: Parts) -> Parts {
         parts.into_iter().reduce(|all, own| self.code.binary(op, scalar, all, own)).into_iter().collect()
-    }
-
-    fn dot(&mut self, scalar: Scalar, a: &Parts, b: &Parts) -> Parts {
-        let products = self.each(Binary::Multiply, scalar, a, b);
-        self.fold(Binary::Add, scalar, products)
     }
 
     fn one(&mut self, bits: u64) -> Parts {
         [self.code.constant(bits)][..].into()
-    }
-
-    fn geometry(&mut self, name: &str, is_native: bool, inputs: &[Parts], own: Scalar) -> Option<Parts> {
-        let root = |name| Function::named(name, is_native, own, own);
-        Some(match (name, inputs) {
-            ("dot", [a, b]) => self.dot(own, a, b),
-            ("distance", [a, b]) => {
-                let way = self.each(Binary::Subtract, own, a, b);
-                self.geometry("length", is_native, &[way], own)?
-            }
-            ("length", [a]) => {
-                let square = self.dot(own, a, a);
-                self.lane_by_lane(root("sqrt")?, &[square])
-            }
-            ("normalize", [a]) => {
-                let square = self.dot(own, a, a)[0];
-                let (factor, has_length) =
-                    (self.code.compute(root("rsqrt")?, &[square]), self.compare(Relation::Unequal, own, square, ZERO));
-                let factor = self.select(own, [has_length, factor, ZERO]);
-                self.each(Binary::Multiply, own, a, &[factor][..].into())
-            }
-            ("cross", [a, b]) if (3..=4).contains(&a.len()) => {
-                let turned = |own: &Parts, by: usize| Parts::from_iter((0..3).map(|lane| own[(lane + by) % 3]));
-                let [first, second] =
-                    [1, 2].map(|by| self.each(Binary::Multiply, own, &turned(a, by), &turned(b, 3 - by)));
-                self.each(Binary::Subtract, own, &first, &second).into_iter().chain([ZERO]).take(a.len()).collect()
-            }
-            _ => return None,
-        })
     }
 
     pub(super) fn math(&mut self, call: &Call) -> Option<Parts> {
@@ -138,15 +104,16 @@ impl Lowering<'_> {
                 let inverse = self.lane_by_lane(named("recip", from, to)?, std::slice::from_ref(b));
                 self.each(Binary::Multiply, from, a, &inverse)
             }
+            ("fma", _) if from != Scalar::Double => self.lane_by_lane(named("narrow fma", from, to)?, inputs),
             ("abs", _) if from.is_float() => self.lane_by_lane(named("fabs", from, to)?, inputs),
             ("bitselect", _) => self.lane_by_lane(named(plain, unsigned(from), unsigned(to))?, inputs),
             ("nextafter", _) => self.lane_by_lane(Function::within(Operation::NextAfter, from), inputs),
             ("ldexp" | "pown" | "rootn", [x, n]) => {
                 let n = self.lane_by_lane(
-                    Function { operation: Operation::Convert, from: types[1].scalar()?, to: from },
+                    Function { operation: Operation::Convert, from: types[1].scalar()?, to: Scalar::Int },
                     std::slice::from_ref(n),
                 );
-                self.lane_by_lane(named(if plain == "pown" { "pow" } else { plain }, from, to)?, &[x.clone(), n])
+                self.lane_by_lane(named(plain, from, to)?, &[x.clone(), n])
             }
             ("isnormal", [x]) => {
                 let exponent = of_real(f64::INFINITY, from);
@@ -168,6 +135,7 @@ impl Lowering<'_> {
             _ if ty.scalar().is_none() || ty.lanes() > 1 => return None,
             "inc" => (Some(combining("add", to)?), [one, ZERO]),
             "dec" => (Some(combining("sub", to)?), [one, ZERO]),
+            "inc_wrap" | "dec_wrap" => (Some(Function::named(name, false, to, to)?), [given(1), ZERO]),
             "cmpxchg" => (None, [given(1), given(2)]),
             "xchg" => (Some(Function::within(Operation::Move, to)), [given(1), ZERO]),
             _ => (Some(combining(name, to)?), [given(1), ZERO]),

@@ -1,6 +1,7 @@
 //! The front end's instructions to scalar steps. A vector becomes its lanes, and a struct its words.
 
 mod builtins;
+mod geometry;
 mod groups;
 
 use smallvec::SmallVec;

@@ -1,5 +1,6 @@
 //! Kernels against answers that are worked out in Rust, and the optimiser against its absence.
 
+mod accuracy;
 mod cuda;
 mod faults;
 mod language;

@@ -29,6 +29,13 @@ enum Gives {
     Int,
 }
 
+impl Gives {
+    /// How many of a function's `count` arguments, from the first on, are brought to one type.
+    fn alike_arguments(self, name: &str, count: usize) -> usize {
+        if self == Self::First { 1 + usize::from(name == "remquo") } else { count }
+    }
+}
+
 /// Names with their number of arguments.
 const MATH: [(Gives, usize, &str); 14] = [
     (
@@ -43,7 +50,7 @@ const MATH: [(Gives, usize, &str); 14] = [
         "atan2 atan2pi copysign cross divide fdim fmax fmin fmod hypot maxmag minmag nextafter pow powr remainder step",
     ),
     (Gives::Float, 3, "fma mad mix smoothstep"),
-    (Gives::Same, 1, "abs clz popcount"),
+    (Gives::Same, 1, "abs bit_reverse clz ctz popcount"),
     (Gives::Same, 2, "abs_diff add_sat hadd max min mul24 mul_hi rhadd rotate sub_sat"),
     (Gives::Same, 3, "bitselect clamp mad24 mad_hi mad_sat"),
     (Gives::Lane, 1, "length"),
@@ -59,7 +66,9 @@ const MATH: [(Gives, usize, &str); 14] = [
     (Gives::Integers, 1, "ilogb"),
     (Gives::Int, 1, "all any"),
 ];
-const ATOMICS: [(usize, &str); 3] = [(1, "inc dec"), (2, "add sub xchg min max and or xor"), (3, "cmpxchg")];
+/// `inc_wrap` and `dec_wrap` are CUDA's `atomicInc` and `atomicDec`.
+const ATOMICS: [(usize, &str); 3] =
+    [(1, "inc dec"), (2, "add sub xchg min max and or xor inc_wrap dec_wrap"), (3, "cmpxchg")];
 
 fn lists(names: &str, name: &str) -> bool {
     names.split(' ').any(|own| own == name)
@@ -91,7 +100,9 @@ impl Compiler<'_> {
             let inputs = values.iter().map(|&own| self.convert(own, &Type::INT)).collect::<Result<Vec<_>>>()?;
             Ok(self.emit(Op::WorkItem(query), &inputs, Type::SIZE))
         } else if let Some(&(gives, count, _)) = MATH.iter().find(|own| lists(own.2, plain)) {
-            takes(count).and_then(|()| self.math(name, gives, values))
+            takes(count)?;
+            let values = self.with_float_types_of_cpp(name, gives, renamed.is_some(), values)?;
+            self.math(name, gives, &values)
         } else if let Some(&(count, _)) = ATOMICS.iter().find(|own| atomic.is_some_and(|name| lists(own.1, name))) {
             let ty = takes(count).and_then(|()| self.dereference(values[0])).map(|own| self.type_of(&own))?;
             let rest = values[1..].iter().map(|&own| self.convert(own, &ty)).collect::<Result<Vec<_>>>()?;
@@ -135,8 +146,32 @@ impl Compiler<'_> {
         }
     }
 
+    /// In CUDA a function such as `sqrtf` takes floats whatever it is given, and `sqrt` takes an integer as a double.
+    fn with_float_types_of_cpp(
+        &mut self,
+        name: &str,
+        gives: Gives,
+        is_for_floats: bool,
+        values: &[ValueId],
+    ) -> Result<Vec<ValueId>> {
+        let mut values = values.to_vec();
+        if !self.files.is_cuda || [Gives::Same, Gives::Int].contains(&gives) {
+            return Ok(values);
+        }
+        let count = gives.alike_arguments(name, values.len());
+        for value in &mut values[..count] {
+            let Type::Number(scalar, 1) = *self.ty(*value) else { continue };
+            if is_for_floats {
+                *value = self.convert(*value, &Type::Number(Scalar::Float, 1))?;
+            } else if !scalar.is_float() {
+                *value = self.convert(*value, &Type::Number(Scalar::Double, 1))?;
+            }
+        }
+        Ok(values)
+    }
+
     fn math(&mut self, name: &str, gives: Gives, values: &[ValueId]) -> Result<ValueId> {
-        let count = if gives == Gives::First { 1 + usize::from(name == "remquo") } else { values.len() };
+        let count = gives.alike_arguments(name, values.len());
         let first = self.ty(values[0]).clone();
         let common = values[..count].iter().try_fold(first, |ty, &own| {
             if ty == *self.ty(own) { Ok(ty) } else { self.common_type(&ty, self.ty(own)) }

@@ -2,16 +2,43 @@
 
 use crate::types::Scalar;
 
-fn hexadecimal_float(text: &str) -> Option<f64> {
+/// The bits of a double's significand, and the power of two of its least step.
+const DOUBLE_BITS: i64 = 53;
+const DOUBLE_LEAST_PLACE: i64 = -1074;
+
+/// A double that rounds to `scalar` as the literal itself does.
+fn hexadecimal_float(text: &str, scalar: Scalar) -> Option<f64> {
     let (digits, exponent) = text.split_once('p')?;
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let value = whole
-        .chars()
-        .chain(fraction.chars())
-        .try_fold(0.0, |sum, own| Some(16.0 * sum + f64::from(own.to_digit(16)?)))?;
-    let exponent = f64::from(exponent.parse::<i32>().ok()?) - 4.0 * fraction.len() as f64;
+    let mut exponent = i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64;
+    let mut significand = 0u128;
+    for digit in whole.chars().chain(fraction.chars()) {
+        let digit = u128::from(digit.to_digit(16)?);
+        if significand >> 112 == 0 {
+            significand = significand << 4 | digit;
+        } else {
+            // Of the digits this far down, it only matters whether any is set.
+            significand |= u128::from(digit != 0);
+            exponent += 4;
+        }
+    }
+    if significand == 0 {
+        return Some(0.0);
+    }
+    let excess = (i64::from(significand.ilog2()) + 1 - DOUBLE_BITS).max(DOUBLE_LEAST_PLACE - exponent).clamp(0, 127);
+    let kept = significand >> excess;
+    let dropped = significand - (kept << excess);
+    let rounded = if scalar == Scalar::Double {
+        let is_nearer_above = 2 * dropped > 1 << excess;
+        let is_odd_tie = 2 * dropped == 1 << excess && kept & 1 == 1;
+        kept + u128::from(is_nearer_above || is_odd_tie)
+    } else {
+        // Rounding to odd leaves the real rounding to the narrower type.
+        kept | u128::from(dropped != 0)
+    };
     // In two steps, since the power alone may lie outside the range.
-    Some(value * (exponent / 2.0).floor().exp2() * (exponent / 2.0).ceil().exp2())
+    let power = (exponent + excess) as f64;
+    Some(rounded as f64 * (power / 2.0).floor().exp2() * (power / 2.0).ceil().exp2())
 }
 
 pub fn number(text: &str) -> Option<(Scalar, u64)> {
@@ -23,10 +50,12 @@ pub fn number(text: &str) -> Option<(Scalar, u64)> {
             .find(|own| text.ends_with(own.0))
             .map_or(Scalar::Double, |own| own.1);
         let digits = hexadecimal.unwrap_or(&text).trim_end_matches(['f', 'h', 'l']);
-        return Some((
-            scalar,
-            if hexadecimal.is_some() { hexadecimal_float(digits)? } else { digits.parse().ok()? }.to_bits(),
-        ));
+        let value = match (hexadecimal, scalar) {
+            (Some(_), _) => hexadecimal_float(digits, scalar)?,
+            (None, Scalar::Float) => digits.parse::<f32>().ok()?.into(),
+            (None, _) => digits.parse().ok()?,
+        };
+        return Some((scalar, value.to_bits()));
     }
     let (radix, rest) = hexadecimal.map_or((if text.starts_with('0') { 8 } else { 10 }, &text[..]), |own| (16, own));
     let digits = rest.trim_end_matches(['u', 'l']);

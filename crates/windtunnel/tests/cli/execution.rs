@@ -229,3 +229,10 @@ fn a_real_device_fast_forwards_to_the_same_buffers() {
     assert_eq!((&native["buffers"], &native["cycles"]), (&plain["buffers"], &plain["cycles"]));
     desk.fails("kernel run examples/kernels/norm.json --fidelity native", 2, &["no CUDA"]);
 }
+
+#[test]
+fn a_macro_without_a_value_is_one() {
+    let desk = Desk::new();
+    desk.write("k.cl", "#if SINGLE == 1\n__kernel void zero(__global float *x) { x[get_global_id(0)] = 0; }\n#endif");
+    assert_eq!(desk.json("kernel inspect k.cl --define SINGLE")["kernels"][0]["name"], "zero");
+}
