@@ -9,10 +9,10 @@ mod scaling;
 
 use std::path::Path;
 
+use windtunnel_base::Result;
 use windtunnel_base::keys::Resolved;
 use windtunnel_base::keys::section::*;
 use windtunnel_base::keys::tree::{Node, Origin, Source};
-use windtunnel_base::{Diagnostic, Result};
 
 pub use faults::read_faults;
 
@@ -119,35 +119,36 @@ fn fabrics(top: &mut Section) -> Result<Vec<Fabric>> {
     top.named_tables("fabric", MAX_FABRICS, |section, name| {
         let fabric = fabric(section, name)?;
         section.check_complete()?;
-        check_stacking(inner.as_ref(), &fabric)
-            .map_err(|error| section.origin_of(&["size", "max_size", "shape"]).place(error))?;
+        check_stacking(inner.as_ref(), &fabric, section)?;
         Ok(inner.insert(fabric).clone())
     })
 }
 
-fn check_stacking(inner: Option<&Fabric>, outer: &Fabric) -> Result<()> {
+/// `section` is that of `outer`.
+fn check_stacking(inner: Option<&Fabric>, outer: &Fabric, section: &Section) -> Result<()> {
     let Some(inner) = inner else {
         return match outer.blueprint.has_rails() {
-            true => {
-                Err(Diagnostic::new(format!("the rails of `{}` need a fabric inside it that forms nodes", outer.name)))
-            }
+            true => Err(section
+                .origin_of(&["topology"])
+                .error(format!("the rails of `{}` need a fabric inside it that forms nodes", outer.name))),
             false => Ok(()),
         };
     };
     let (name, inner_name) = (&outer.name, &inner.name);
     let order = "fabrics are listed innermost first, and `size` counts devices";
     match (inner.size.or(inner.max_size), outer.size.or(outer.max_size)) {
-        (None, _) => {
-            Err(Diagnostic::new(format!("fabric `{inner_name}` needs a `size`, since `{name}` lies outside it"))
-                .with_help(order))
-        }
+        (None, _) => Err(section
+            .origin()
+            .error(format!("fabric `{inner_name}` needs a `size`, since `{name}` lies outside it"))
+            .with_help(order)),
         (Some(inner_size), Some(size)) if !size.is_multiple_of(inner_size) => {
             let message =
                 format!("the size of `{name}`, {size}, is no multiple of the size of `{inner_name}`, {inner_size}");
-            Err(Diagnostic::new(message).with_help(order))
+            Err(section.origin_of(&["size", "max_size", "shape"]).error(message).with_help(order))
         }
         (Some(node), _) if outer.blueprint.has_rails() && !node.is_multiple_of(outer.devices_per_nic) => {
-            Err(Diagnostic::new(format!("`devices_per_nic` of `{name}` does not divide a node of {node} devices")))
+            let message = format!("`devices_per_nic` of `{name}` does not divide a node of {node} devices");
+            Err(section.origin_of(&["devices_per_nic"]).error(message))
         }
         _ => Ok(()),
     }

@@ -33,7 +33,7 @@ fn a_wrong_scenario_is_refused_at_its_line() {
         ("pair.wtg", "absent", ["scenario:3", "absent"]),
         ("start", "strat", ["scenario:7", "`start`"]),
         ("switch0", "switch1", ["scenario:21", "switch0"]),
-        ("1000 s", "0 s", ["scenario:14", "`until`"]),
+        ("1000 s", "0 s", ["scenario:19", "`until`"]),
         ("[3]", "[4]", ["scenario:14", "no device 4"]),
     ] {
         desk.write("scenario", whole.replace(old, new));
