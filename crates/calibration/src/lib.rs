@@ -9,6 +9,7 @@ pub mod kernels;
 mod least_error;
 mod nccl_tests;
 mod table;
+mod tags;
 
 pub use fit::{Fit, fit};
 pub use kernels::TimedKernel;
