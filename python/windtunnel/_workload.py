@@ -26,6 +26,7 @@ class ReadOptions(TypedDict, total=False):
     branch: Mapping[str, Sequence[float]]
     groups: Path
     dimensions: Sequence[int]
+    element_bytes: int
     kernels: Path | Sequence[Path]
     var: Mapping[str, float]
     work: str
@@ -124,7 +125,7 @@ def load(
 
 
 def parse(text: str, *, name: str = "text", set: Changes | None = None, **options: Unpack[ReadOptions]) -> Workload:
-    """Reads HLO, StableHLO, GOAL, a model workload or a graph from memory. `name` stands for it in messages."""
+    """Reads HLO, StableHLO, GOAL, a SimAI or model workload or a graph from memory. `name` is for messages."""
     flags = tuple(flags_of(options, ReadOptions.__annotations__))
     return Workload(Origin(name, text.removeprefix("\ufeff").replace("\r\n", "\n"), flags, tuple(settings_of(set))))
 

@@ -24,6 +24,8 @@ pub(crate) enum Wish {
 pub struct Preferences {
     /// A wish without a kind holds for every kind that it supports. Later wishes win.
     wishes: Vec<(Option<CollectiveKind>, Wish)>,
+    /// The places of the wishes that come from a file for all kinds, and so may go unused.
+    optional: Vec<usize>,
     pub protocol: Option<Protocol>,
     pub chunks: Option<u32>,
 }
@@ -60,6 +62,13 @@ impl Preferences {
             choice.require(kind)?;
         }
         self.wishes.push((kind, wish));
+        Ok(())
+    }
+
+    /// Likewise, but it is no fault if no call follows it.
+    pub fn add_optional_algorithm(&mut self, kind: CollectiveKind, name: &str) -> Result<()> {
+        self.add_algorithm(Some(kind), name)?;
+        self.optional.push(self.wishes.len() - 1);
         Ok(())
     }
 
@@ -105,7 +114,8 @@ impl Preferences {
                 }
             }
         };
-        let unused = self.wishes.iter().filter(|(_, wish)| !calls.iter().any(|call| follows(call, wish)));
+        let required = self.wishes.iter().enumerate().filter(|(place, _)| !self.optional.contains(place));
+        let unused = required.map(|(_, wish)| wish).filter(|(_, wish)| !calls.iter().any(|call| follows(call, wish)));
         unused.filter(|own| own.1 != Wish::Auto).map(describe).collect()
     }
 

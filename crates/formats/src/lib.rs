@@ -2,6 +2,7 @@
 //!
 //! This crate never knows how anything is simulated.
 
+pub mod astra_sim;
 pub mod chakra;
 pub mod goal;
 pub mod graphviz;
@@ -11,6 +12,7 @@ pub mod patterns;
 pub mod profile;
 mod protobuf;
 pub mod pytorch;
+pub mod simai;
 pub mod source;
 mod untyped;
 

@@ -1,11 +1,15 @@
 //! Writes a workload for another tool.
 
+mod losses;
+
+use std::cell::Cell;
 use std::path::Path;
 
+use losses::{Abilities, lossy};
 use windtunnel_base::files::{write_atomically, write_folder_atomically};
 use windtunnel_base::{Diagnostic, Picos, Result};
 use windtunnel_compute::Prices;
-use windtunnel_engine::{Lowering, Settings, spell_out};
+use windtunnel_engine::{Lowering, spell_out};
 use windtunnel_formats::{Files, chakra, goal, graphviz, paragraph};
 use windtunnel_graph::ranks::{Assembler, Call, without_waits};
 use windtunnel_graph::{Graph, OpKind, text};
@@ -113,25 +117,28 @@ pub fn convert(
         warnings.push(Warning::new("drawn-branch", "Each branch is written as the arm that --seed draws."));
     }
     let has_faults = machine.is_some_and(|machine| !machine.description.faults.is_empty());
-    warnings.extend(has_faults.then(|| Warning::new(LOSS, "The machine's faults are left out.")));
+    warnings.extend(has_faults.then(|| lossy("The machine's faults are left out.")));
+    warnings.extend(options.ignored.iter().map(|message| Warning::new("ignored-setting", message)));
     let content = match machine.filter(|_| is_spelled_out) {
         Some(machine) => {
             if !is_own {
+                warnings.extend(foreign_losses(&graph, format, &machine.description));
                 let prices = Prices::of(&graph, &machine.description.device, options.settings.compute);
                 time_kernels(&mut graph, &prices.map_err(Error::input)?);
                 warnings.extend(Warning::of_machine(&machine.description));
             }
-            warnings.extend(losses(&graph, format).into_iter().map(|message| Warning::new(LOSS, message)));
-            spelled_out(&graph, format, &machine.description, &options.settings, &mut warnings).map_err(Error::input)?
+            spelled_out(&graph, format, &machine.description, options, &mut warnings).map_err(Error::input)?
         }
-        None => own(&graph, format),
+        None => {
+            if format == Format::Windtunnel {
+                warnings.extend(losses::in_whole_collectives(options));
+            }
+            own(&graph, format)
+        }
     };
     Ok(Converted { warnings, content })
 }
 
-const LOSS: &str = "lossy-conversion";
-
-/// What the graph says of its timing that `format` cannot.
 fn of_tasks(workload: &Workload, form: TaskForm, machine: Option<&Machine>) -> Result<Converted> {
     let fault =
         || Diagnostic::new("only a graph of kernels or tasks can take this format").in_file(&workload.graph.file);
@@ -141,28 +148,19 @@ fn of_tasks(workload: &Workload, form: TaskForm, machine: Option<&Machine>) -> R
         TaskForm::Bare => tasks.to_bare(),
         TaskForm::Json => tasks.to_task_file(machine),
     }?;
-    let warnings = tasks.warnings.iter().cloned().chain(loss.map(|own| Warning::new(LOSS, own))).collect();
+    let warnings = tasks.warnings.iter().cloned().chain(loss.map(lossy)).collect();
     Ok(Converted { warnings, content: Content::File(text.into_bytes()) })
 }
 
-fn losses(graph: &Graph, format: Format) -> Vec<&'static str> {
-    let has = |wanted: fn(&OpKind) -> bool| graph.ops.values().any(|op| wanted(&op.kind));
-    let is_foreign = !matches!(format, Format::Windtunnel | Format::Graphviz);
-    let losses = [
-        (
-            is_foreign && !graph.eager && has(|kind| matches!(kind, OpKind::Send(_))),
-            "Sends no longer wait for their receives.",
-        ),
-        (
-            is_foreign && has(|kind| matches!(kind, OpKind::Copy(_))),
-            "Copies become time beside the kernels, and no longer wait for each other.",
-        ),
-        (
-            format == Format::Chakra && has(|kind| matches!(kind, OpKind::Copy(_) | OpKind::Delay(_))),
+fn foreign_losses(graph: &Graph, format: Format, machine: &windtunnel_machine::Machine) -> Vec<Warning> {
+    let abilities = Abilities { copies: format == Format::Goal, recorded: format == Format::Chakra };
+    let mut warnings = losses::in_foreign_format(graph, machine, abilities);
+    if format == Format::Chakra && graph.ops.values().any(|op| matches!(op.kind, OpKind::Copy(_) | OpKind::Delay(_))) {
+        warnings.push(lossy(
             "Copies and delays are host nodes, on which ASTRA-sim's statistics fail after it has printed the times.",
-        ),
-    ];
-    losses.into_iter().filter_map(|(applies, message)| applies.then_some(message)).collect()
+        ));
+    }
+    warnings
 }
 
 fn time_kernels(graph: &mut Graph, prices: &Prices) {
@@ -184,20 +182,30 @@ fn spelled_out(
     graph: &Graph,
     format: Format,
     machine: &windtunnel_machine::Machine,
-    settings: &Settings,
+    options: &Options,
     warnings: &mut Vec<Warning>,
 ) -> Result<Content> {
-    let lowers = |call: &Call| match format {
-        _ if settings.lowering == Lowering::Messages => true,
-        Format::Chakra => !chakra::runs_whole(call),
-        Format::ParaGraph { .. } => call.loads.is_some(),
-        _ => true,
+    let settings = &options.settings;
+    let any_is_lowered = Cell::new(false);
+    let any_is_whole = Cell::new(false);
+    let lowers = |call: &Call| {
+        let is_lowered = match format {
+            _ if settings.lowering == Lowering::Messages => true,
+            Format::Chakra => !chakra::runs_whole(call),
+            Format::ParaGraph { .. } => call.loads.is_some(),
+            _ => true,
+        };
+        let seen = if is_lowered { &any_is_lowered } else { &any_is_whole };
+        seen.set(true);
+        is_lowered
     };
     let is_flat = matches!(format, Format::Chakra | Format::Goal);
     let (mut unrolled, is_in_order) = spell_out(graph, machine, settings, !is_flat, &lowers)?;
     let message = "The ranks were not placed in order, which the output cannot say. Give the same placement again, \
 or convert with --placement in-order.";
-    warnings.extend((!is_in_order).then(|| Warning::new(LOSS, message)));
+    warnings.extend((!is_in_order).then(|| lossy(message)));
+    warnings.extend(losses::in_spelled_collectives(machine).filter(|_| any_is_lowered.get()));
+    warnings.extend(losses::in_whole_collectives(options).filter(|_| any_is_whole.get()));
     if !matches!(format, Format::ParaGraph { .. }) {
         unrolled.ranks = unrolled.ranks.into_iter().map(without_waits).collect();
     }
@@ -206,7 +214,13 @@ or convert with --placement in-order.";
     }
     Ok(match format {
         Format::Chakra => Content::Folder(chakra::write(&unrolled), chakra::is_own_file),
-        Format::Goal => Content::File(goal::write(&unrolled).into()),
+        Format::Goal => {
+            let written = goal::write(&unrolled);
+            if written.delays_share_processors {
+                warnings.push(lossy("GOAL has too few processors for all delays, so some wait for each other."));
+            }
+            Content::File(written.text.into())
+        }
         Format::ParaGraph { as_text } => match paragraph::write(&unrolled, as_text)? {
             paragraph::Written::Whole(content) => Content::File(content),
             paragraph::Written::ForEachProcessor(files) => Content::Folder(files, paragraph::is_own_file),

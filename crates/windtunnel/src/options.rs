@@ -10,7 +10,7 @@ use windtunnel_checkpoint as stored;
 use windtunnel_collective::{OwnAlgorithm, parse_kind, parse_protocol};
 use windtunnel_compute::Choice;
 use windtunnel_engine::{Lowering, Observer, Settings};
-use windtunnel_formats::paragraph;
+use windtunnel_formats::{astra_sim, paragraph};
 use windtunnel_graph::CollectiveKind;
 use windtunnel_network::MODELS;
 
@@ -93,8 +93,8 @@ impl Options {
         Ok(self)
     }
 
-    /// `NAME`, `KIND=NAME`, `auto`, `best`, or a file: a schedule, MSCCL XML or ParaGraph's translation config.
-    /// It adds to earlier choices, and wins where they overlap.
+    /// `NAME`, `KIND=NAME`, `auto`, `best`, or a file: a schedule, MSCCL XML, ParaGraph's translation config or
+    /// ASTRA-sim's system file. It adds to earlier choices, and wins where they overlap.
     pub fn algorithm(mut self, choice: &str) -> Result<Self, Error> {
         self.add_algorithm(choice).map_err(Error::input)?;
         Ok(self)
@@ -123,6 +123,19 @@ impl Options {
             (own.kind.as_deref().map(parse_kind).transpose()?, &own.name, &mut self.settings.preferences);
         match &own.text {
             None => preferences.add_algorithm(kind, name)?,
+            Some(text) if astra_sim::recognises_system(text) => {
+                let system = astra_sim::read_system(name, text)?;
+                for (of_file, choice) in system.algorithms {
+                    if kind.is_none_or(|kind| kind == of_file) {
+                        preferences.add_optional_algorithm(of_file, &choice).map_err(|error| error.in_file(name))?;
+                    }
+                }
+                // Chunks that the user states win over the file's.
+                if let Some(chunks) = system.chunks.filter(|_| self.stated.chunks.is_none()) {
+                    preferences.set_chunks(chunks).map_err(|error| error.in_file(name))?;
+                }
+                self.ignored.extend(system.ignored);
+            }
             Some(text) if paragraph::recognises_config(text) => {
                 let config = paragraph::read_config(name, text)?;
                 self.ignored.extend(config.ignored);

@@ -1,11 +1,11 @@
 //! The three ways in which a trace names a group: a group file, a metadata node, and dimensions.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
-use windtunnel_base::files::read_text;
+use windtunnel_base::files::{read_start, read_text, start_as_text};
 use windtunnel_base::{Diagnostic, Result};
 use windtunnel_graph::Groups;
 use windtunnel_graph::ranks::{Assembler, MembersId};
@@ -15,6 +15,25 @@ use crate::json_error;
 use crate::protobuf::for_each_field;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// The group file that is named after `trace`, as `PREFIX.json` is after `PREFIX.0.et`.
+pub fn group_file_of_prefix(trace: &Path) -> Option<PathBuf> {
+    let name = trace.file_name()?.to_str()?;
+    let up_to_rank = name.trim_end_matches(|character: char| !character.is_ascii_digit());
+    let prefix = up_to_rank.trim_end_matches(|character: char| character.is_ascii_digit());
+    let stem = prefix.trim_end_matches(['.', '_', '-']);
+    // STAGE leaves its placeholder for the rank in the name, unless a dot stands before it.
+    let names = [format!("{stem}.groups.json"), format!("{stem}.json"), format!("{prefix}%d.json")];
+    names.into_iter().map(|name| trace.with_file_name(name)).find(|path| path.is_file() && starts_with_a_group(path))
+}
+
+/// Other JSON may have the same name, such as the recording that the trace was converted from.
+fn starts_with_a_group(path: &Path) -> bool {
+    let start = read_start(path, 1024).ok().and_then(|start| start_as_text(&start)).unwrap_or_default();
+    let start: String = start.split_whitespace().collect();
+    let ranks = start.strip_prefix("{\"").and_then(|rest| rest.split_once("\":")?.1.strip_prefix('['));
+    ranks.is_some_and(|ranks| ranks.starts_with(|first: char| first.is_ascii_digit()))
+}
 
 pub struct GroupTable {
     named: FxHashMap<Vec<u8>, MembersId>,
@@ -78,7 +97,7 @@ impl GroupTable {
 
     pub fn members(&mut self, record: &Record, rank: u32, assembler: &mut Assembler) -> Result<MembersId> {
         let number;
-        let name = match record.get("pg_name") {
+        let name = match record.get("pg_name").or_else(|| record.get("comm_group")) {
             Some(Attribute::Text(name)) => name,
             Some(Attribute::Integer(value)) => {
                 number = value.to_string();

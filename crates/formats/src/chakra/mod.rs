@@ -1,15 +1,24 @@
 //! Chakra execution traces: a file of protobuf records for each rank. `docs/formats.md` says how they are read.
 
+mod arguments;
 mod groups;
+mod launches;
+mod order;
 mod read;
 mod record;
+mod stage;
+mod threads;
 mod write;
 
+pub use groups::group_file_of_prefix;
 pub use read::{Options, read};
 use windtunnel_graph::CollectiveKind::{self, *};
 pub use write::{is_own_file, runs_whole, write};
 
 use crate::protobuf::{Value, take_field, take_varint};
+
+/// The `schema` in the header of the files that Windtunnel writes.
+const OUR_SCHEMA: &str = "windtunnel";
 
 const MEMORY_LOAD: u64 = 2;
 const MEMORY_STORE: u64 = 3;

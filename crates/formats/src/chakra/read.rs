@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use windtunnel_base::files::{MAX_WORKLOAD_BYTES, read_bytes};
 use windtunnel_base::{Diagnostic, MAX_DEVICES, Picos, Result};
-use windtunnel_graph::ranks::{Assembler, Call, End, MAX_NODES, Node, Step, in_order};
-use windtunnel_graph::{CollectiveKind, Graph, Work};
+use windtunnel_graph::ranks::{Assembler, Call, End, MAX_NODES, Node, Step};
+use windtunnel_graph::{CaveatId, CollectiveKind, Graph, Work, WorkId};
 
 use super::groups::GroupTable;
-use super::record::Record;
+use super::launches::{Recorded, Role, keep_recorded_time, restore_waits};
+use super::order::{Dependency, break_cycles};
+use super::record::{Header, Record};
+use super::threads::count_waits_once;
 use super::*;
 use crate::protobuf::take_record;
 
@@ -25,13 +27,24 @@ pub struct Options {
     pub devices: Option<u32>,
     /// The devices of a machine that does not grow.
     pub machine_size: Option<u32>,
+    /// The bytes that one unit of `comm_size` and `tensor_size` stands for, if the user knows.
+    pub element_bytes: Option<u32>,
+}
+
+/// A dependency as the file has it: the place of a node, and the id of the node that it waits for.
+struct NamedDependency {
+    user: u32,
+    id: u64,
+    is_control: bool,
 }
 
 struct Reader {
     assembler: Assembler,
     groups: GroupTable,
-    /// The dependencies of the rank at hand: a node's place, the id that it names, and whether it is for control.
-    dependencies: Vec<(u32, u64, bool)>,
+    element_bytes: Option<u32>,
+    /// The rest is of the file at hand.
+    is_of_stage: bool,
+    named: Vec<NamedDependency>,
     places: FxHashMap<u64, u32>,
 }
 
@@ -51,7 +64,14 @@ pub fn read(name: &str, files: &[PathBuf], options: &Options) -> Result<Graph> {
         assembler.caveat("unknown-devices", &message);
     }
     let groups = GroupTable::new(options.group_file.as_deref(), &options.dimensions, &mut assembler)?;
-    let mut reader = Reader { assembler, groups, dependencies: Vec::new(), places: FxHashMap::default() };
+    let mut reader = Reader {
+        assembler,
+        groups,
+        element_bytes: options.element_bytes,
+        is_of_stage: false,
+        named: Vec::new(),
+        places: FxHashMap::default(),
+    };
     for (rank, path) in files {
         let bytes = read_bytes(path, MAX_WORKLOAD_BYTES)?;
         let added = reader.nodes(rank, &bytes).and_then(|nodes| reader.assembler.add(rank, nodes));
@@ -90,12 +110,18 @@ fn by_rank(files: &[PathBuf]) -> Result<Vec<(u32, &Path)>> {
 
 impl Reader {
     fn nodes<'a>(&mut self, rank: u32, bytes: &'a [u8]) -> Result<Vec<Node<'a>>> {
-        let (mut rest, mut record, mut nodes) = (bytes, Record::default(), Vec::with_capacity(self.places.len()));
+        let mut rest = bytes;
+        let header = Header::decode(take_record(&mut rest)?).map_err(|error| error.about("its header"))?;
+        self.choose_units(&header, rest);
+        self.assembler.graph.recorded |= header.is_recorded;
+        let mut record = Record::default();
+        let mut nodes = Vec::with_capacity(self.places.len());
+        let mut records = Vec::with_capacity(self.places.len());
         self.places.clear();
-        self.dependencies.clear();
-        take_record(&mut rest)?;
+        self.named.clear();
         while !rest.is_empty() && nodes.len() <= MAX_NODES {
-            let (offset, place) = (bytes.len() - rest.len(), nodes.len() as u32);
+            let offset = bytes.len() - rest.len();
+            let place = nodes.len() as u32;
             let decoded = take_record(&mut rest).and_then(|message| record.decode(message));
             decoded.map_err(|error| error.about(&format!("the record at byte {offset}, after {place} nodes")))?;
             let about = |error: Diagnostic| {
@@ -104,106 +130,165 @@ impl Reader {
             if self.places.insert(record.id, place).is_some() {
                 return Err(about(Diagnostic::new("an earlier node has its id")));
             }
-            nodes.push(self.node(rank, &record).map_err(about)?);
-            self.dependencies.extend(record.data_dependencies.iter().map(|&id| (place, id, false)));
+            let (node, recorded) = self.node(rank, &record).map_err(about)?;
+            nodes.push(node);
+            records.push(recorded);
+            let named = |is_control| move |&id| NamedDependency { user: place, id, is_control };
+            self.named.extend(record.data_dependencies.iter().map(named(false)));
             // PyTorch's converter lets some nodes be their own parents.
             let parents = record.control_dependencies.iter().filter(|&&id| id != record.id);
-            self.dependencies.extend(parents.map(|&id| (place, id, true)));
+            self.named.extend(parents.map(named(true)));
         }
-        if nodes.len() > MAX_NODES {
-            return Ok(nodes);
-        }
-        self.link(&mut nodes, true)?;
-        // In a recorded trace, control dependencies are the tree of calls, which may contradict the order of the data.
-        if self.assembler.graph.recorded && in_order(nodes.clone()).is_err() {
-            self.link(&mut nodes, false)?;
-            self.assembler.caveat("ignored-dependency", "The control dependencies form a cycle, and are left out.");
+        if nodes.len() <= MAX_NODES {
+            self.link(&mut nodes, &mut records)?;
         }
         Ok(nodes)
     }
 
-    fn link(&mut self, nodes: &mut [Node], with_control: bool) -> Result<()> {
-        nodes.iter_mut().for_each(|node| node.after = SmallVec::new());
-        for &(place, id, is_control) in self.dependencies.iter().filter(|entry| with_control || !entry.2) {
-            let node = &mut nodes[place as usize];
+    fn choose_units(&mut self, header: &Header, nodes: &[u8]) {
+        self.is_of_stage = stage::wrote(header, nodes);
+        if self.is_of_stage && self.element_bytes.is_none() {
+            self.assembler.caveat("assumed-element-size", stage::ASSUMPTION);
+        }
+    }
+
+    /// The bytes that a `comm_size` or `tensor_size` stands for.
+    fn bytes(&self, size: u64) -> Result<u64> {
+        let usual = if self.is_of_stage { stage::ELEMENT_BYTES } else { 1 };
+        size.checked_mul(self.element_bytes.unwrap_or(usual).into()).ok_or_else(overflow)
+    }
+
+    fn link(&mut self, nodes: &mut [Node], records: &mut [Recorded]) -> Result<()> {
+        let is_recording = nodes.iter().any(|node| node.stream.is_some());
+        let mut dependencies = Vec::with_capacity(self.named.len());
+        for &NamedDependency { user, id, is_control } in &self.named {
             match self.places.get(&id) {
-                Some(&other) => node.after.push(other),
+                Some(&used) => dependencies.push(Dependency { user, used, is_control }),
                 None if is_control => {}
-                None if self.assembler.graph.recorded => {
+                None if is_recording => {
                     self.assembler
                         .caveat("ignored-dependency", "Some nodes wait for data from nodes that the trace lacks.");
                 }
                 None => {
-                    let error = Diagnostic::new(format!("`{}` waits for node {id}, which the trace lacks", node.name));
+                    let name = &nodes[user as usize].name;
+                    let error = Diagnostic::new(format!("`{name}` waits for node {id}, which the trace lacks"));
                     return Err(error.with_help("the file may be cut short"));
                 }
             }
         }
+        let stated = dependencies.len();
+        let order = if is_recording { break_cycles(nodes.len(), &mut dependencies) } else { None };
+        if dependencies.len() < stated {
+            let message = "Control dependencies that close a cycle are left out. All others hold.";
+            self.assembler.caveat("ignored-dependency", message);
+        }
+        for dependency in dependencies {
+            nodes[dependency.user as usize].after.push(dependency.used);
+            if dependency.is_control {
+                records[dependency.user as usize].caller = Some(dependency.used);
+            }
+        }
+        if let Some(order) = order.filter(|_| records.iter().any(|record| record.role == Role::Host)) {
+            count_waits_once(nodes, records, &order);
+            restore_waits(nodes, records, &order, &mut self.assembler);
+        }
         Ok(())
     }
 
-    fn node<'a>(&mut self, rank: u32, record: &Record<'a>) -> Result<Node<'a>> {
+    fn node<'a>(&mut self, rank: u32, record: &Record<'a>) -> Result<(Node<'a>, Recorded<'a>)> {
         let mut node = Node::new(String::from_utf8_lossy(record.name), Step::Wait, []);
         let is_on_host = record.optional::<i64>("is_cpu_op")?.is_some_and(|flag| flag != 0);
         let stated = Picos(1_000_000).times(record.micros);
         let duration = record.optional("duration_ps")?.map(Picos).or((record.micros > 0).then_some(stated));
-        let end = |own, peer| match record.optional::<u32>(own)? {
-            Some(other) if other != rank => {
-                Err(Diagnostic::new(format!("its `{own}` is {other}, but this is rank {rank}")))
-            }
-            _ => {
-                let tag = record.optional("comm_tag")?.unwrap_or(0);
-                Ok(End { peer: record.required(peer)?, tag, bytes: record.required("comm_size")? })
-            }
+        let lane = |name| record.optional::<i128>(name).ok().flatten();
+        let lane = lane("stream").filter(|_| !is_on_host).or_else(|| lane("tid"));
+        let role = match record.kind {
+            0 | METADATA => Role::Metadata,
+            MEMORY_LOAD..=COLLECTIVE if is_on_host => Role::Host,
+            MEMORY_LOAD | MEMORY_STORE => Role::Copy,
+            COMPUTE if lane.is_some() && node.name.starts_with("Memcpy ") => Role::Copy,
+            COMPUTE => Role::Kernel,
+            SEND => Role::Send,
+            RECEIVE => Role::Receive,
+            COLLECTIVE => Role::Collective,
+            other => return Err(Diagnostic::new(format!("{other} is no type of node"))),
         };
-        node.step = match record.kind {
-            0 | METADATA => {
-                self.groups.learn(record, &mut self.assembler)?;
-                return Ok(node);
+        let recorded = Recorded {
+            role,
+            duration: duration.unwrap_or_default(),
+            caller: None,
+            inputs: record.inputs,
+            outputs: record.outputs,
+        };
+        let lacks = |peer| record.get(peer).is_none() && (duration.is_some() || lane.is_some());
+        match role {
+            Role::Metadata => self.groups.learn(record, &mut self.assembler)?,
+            Role::Host => node.step = Step::Delay(recorded.duration),
+            Role::Copy if duration.is_some() || record.kind == COMPUTE => {
+                node.step = Step::Copy(self.assembler.timed(recorded.duration));
             }
-            MEMORY_LOAD..=COLLECTIVE if is_on_host => Step::Delay(duration.unwrap_or_default()),
-            MEMORY_LOAD | MEMORY_STORE => {
+            Role::Copy => {
                 let message =
                     "Remote memory is not modelled; its loads and stores run at the rate of the device's own.";
-                node.caveat = duration.is_none().then(|| self.assembler.caveat("rough-cost", message));
-                let bytes = if duration.is_some() { 0 } else { record.required("tensor_size")? };
-                Step::Copy(self.assembler.graph.works.intern(Work { bytes, duration, ..Work::default() }))
+                let work = Work { bytes: self.bytes(record.required("tensor_size")?)?, ..Work::default() };
+                node.caveat = Some(self.assembler.caveat("rough-cost", message));
+                node.step = Step::Copy(self.assembler.graph.works.intern(work));
             }
-            COMPUTE => {
-                let (flops, bytes) =
-                    (record.optional("num_ops")?.unwrap_or(0), record.optional("tensor_size")?.unwrap_or(0));
-                let (work, caveat) = crate::untyped::work(&mut self.assembler, flops, bytes, duration);
+            Role::Kernel => {
+                let (work, caveat) = self.kernel(record, duration)?;
                 node.caveat = caveat;
-                Step::Compute(work)
+                node.step = Step::Compute(work);
             }
-            SEND => Step::Send(end("comm_src", "comm_dst")?),
-            RECEIVE => Step::Receive(end("comm_dst", "comm_src")?),
-            COLLECTIVE => {
-                let call = self.call(rank, record)?;
+            Role::Send if lacks("comm_dst") => keep_recorded_time(&mut node, recorded.duration, &mut self.assembler),
+            Role::Receive if lacks("comm_src") => keep_recorded_time(&mut node, recorded.duration, &mut self.assembler),
+            Role::Send => node.step = Step::Send(self.end(rank, record, "comm_src", "comm_dst")?),
+            Role::Receive => node.step = Step::Receive(self.end(rank, record, "comm_dst", "comm_src")?),
+            Role::Collective => {
+                node.step = Step::Collective(self.call(rank, record)?);
                 let message =
                     "The trace has one rank, so its collectives are free. Give the other ranks, or --devices N.";
                 node.caveat =
                     (self.assembler.graph.devices == 1).then(|| self.assembler.caveat("unknown-devices", message));
-                Step::Collective(call)
             }
-            other => return Err(Diagnostic::new(format!("{other} is no type of node"))),
-        };
-        let lane = |name| record.optional::<i128>(name).ok().flatten();
-        if let Some(lane) = lane("stream").filter(|_| !is_on_host).or_else(|| lane("tid")) {
-            let name = format!("{} {lane}", if is_on_host { "thread" } else { "stream" });
-            (node.stream, self.assembler.graph.recorded) = (Some(self.assembler.graph.streams.intern(name)), true);
         }
-        Ok(node)
+        if let Some(lane) = lane.filter(|_| role != Role::Metadata) {
+            let name = format!("{} {lane}", if is_on_host { "thread" } else { "stream" });
+            node.stream = Some(self.assembler.graph.streams.intern(name));
+            self.assembler.graph.recorded = true;
+        }
+        Ok((node, recorded))
+    }
+
+    fn kernel(&mut self, record: &Record, duration: Option<Picos>) -> Result<(WorkId, Option<CaveatId>)> {
+        let operations = record.optional("num_ops")?.unwrap_or(0);
+        let bytes = self.bytes(record.optional("tensor_size")?.unwrap_or(0))?;
+        Ok(match duration {
+            None if self.is_of_stage => stage::work(&mut self.assembler, record, operations, bytes),
+            _ => crate::untyped::work(&mut self.assembler, operations, bytes, duration),
+        })
+    }
+
+    /// `here` and `peer` name the attributes that hold this rank and the other.
+    fn end(&self, rank: u32, record: &Record, here: &str, peer: &str) -> Result<End> {
+        if let Some(other) = record.optional::<u32>(here)?.filter(|&other| other != rank) {
+            return Err(Diagnostic::new(format!("its `{here}` is {other}, but this is rank {rank}")));
+        }
+        let tag = record.optional("comm_tag")?.unwrap_or(0);
+        Ok(End { peer: record.required(peer)?, tag, bytes: self.bytes(record.required("comm_size")?)? })
     }
 
     fn call(&mut self, rank: u32, record: &Record) -> Result<Call> {
         let code: usize = record.required("comm_type")?;
         let kind = *KINDS.get(code).ok_or_else(|| Diagnostic::new(format!("{code} is no `comm_type`")))?;
         let members = self.groups.members(record, rank, &mut self.assembler)?;
-        let size: u64 = if kind == CollectiveKind::Barrier { 0 } else { record.required("comm_size")? };
+        let size = if kind == CollectiveKind::Barrier { 0 } else { self.bytes(record.required("comm_size")?)? };
         // The size is that of one rank's input.
         let is_gathered = matches!(kind, CollectiveKind::AllGather | CollectiveKind::Gather);
         let bytes = size.checked_mul(if is_gathered { self.assembler.members[members].len() as u64 } else { 1 });
-        Ok(Call::new(kind, members, bytes.ok_or_else(|| Diagnostic::new("its whole buffer overflows 64 bits"))?))
+        Ok(Call::new(kind, members, bytes.ok_or_else(overflow)?))
     }
+}
+
+fn overflow() -> Diagnostic {
+    Diagnostic::new("its whole buffer overflows 64 bits")
 }

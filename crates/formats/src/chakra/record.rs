@@ -23,6 +23,7 @@ pub struct Record<'a> {
     pub micros: u64,
     /// The `values` of its inputs, where a metadata node lists process groups.
     pub inputs: &'a [u8],
+    pub outputs: &'a [u8],
     attributes: Vec<(&'a [u8], Attribute<'a>)>,
 }
 
@@ -39,10 +40,8 @@ impl<'a> Record<'a> {
                 4 => value.append_to(&mut self.control_dependencies)?,
                 5 => value.append_to(&mut self.data_dependencies)?,
                 7 => self.micros = value.number()?,
-                8 => for_each_field(value.bytes()?, |number, value| {
-                    self.inputs = if number == 1 { value.bytes()? } else { self.inputs };
-                    Ok(())
-                })?,
+                8 => self.inputs = values(value.bytes()?)?,
+                9 => self.outputs = values(value.bytes()?)?,
                 10 => self.attributes.push(attribute(value.bytes()?)?),
                 _ => {}
             }
@@ -68,6 +67,44 @@ impl<'a> Record<'a> {
     pub fn required<T: TryFrom<i128>>(&self, name: &str) -> Result<T> {
         self.optional(name)?.ok_or_else(|| Diagnostic::new(format!("it has no `{name}`")))
     }
+}
+
+/// The attributes of a file's first record.
+#[derive(Default)]
+pub struct Header<'a> {
+    /// Tells which tool wrote the file.
+    pub schema: &'a [u8],
+    /// Whether the durations were recorded beside the communication. Only Windtunnel writes it.
+    pub is_recorded: bool,
+}
+
+impl<'a> Header<'a> {
+    pub fn decode(message: &'a [u8]) -> Result<Self> {
+        let mut header = Self::default();
+        for_each_field(message, |number, value| {
+            if number == 2 {
+                match attribute(value.bytes()?)? {
+                    (b"schema", Attribute::Text(schema)) => header.schema = schema,
+                    (b"recorded", Attribute::Integer(flag)) => header.is_recorded = flag != 0,
+                    _ => {}
+                }
+            }
+            Ok(())
+        })?;
+        Ok(header)
+    }
+}
+
+/// The `values` of a node's inputs or outputs.
+fn values(message: &[u8]) -> Result<&[u8]> {
+    let mut values = &[][..];
+    for_each_field(message, |number, value| {
+        if number == 1 {
+            values = value.bytes()?;
+        }
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 #[inline]

@@ -31,12 +31,18 @@ fn with(node: Message, name: &str, field: u64, value: u64) -> Message {
     node.bytes(10, Message::default().bytes(1, name).number(field, value).0)
 }
 
+fn header(is_recorded: bool) -> Message {
+    let schema = Message::default().bytes(1, "schema").bytes(STRING, OUR_SCHEMA);
+    let recorded = Message::default().bytes(1, "recorded").number(BOOL, is_recorded.into());
+    Message::default().bytes(1, "0.0.4").bytes(2, schema.0).bytes(2, recorded.0)
+}
+
 /// The ranks have no loops.
 pub fn write(unrolled: &Unrolled) -> Files {
     let (mut files, mut groups) = (Files::new(), IndexSet::<MembersId>::new());
     for (rank, nodes) in (0..).zip(&unrolled.ranks) {
         let mut file = Message::default();
-        file.record(&Message::default().bytes(1, "0.0.4").0);
+        file.record(&header(unrolled.graph.recorded).0);
         // Durations are whole microseconds. Rounding their running sums keeps many short kernels from vanishing.
         let mut sums = [0u128; 2];
         for (id, node) in (0..).zip(nodes) {

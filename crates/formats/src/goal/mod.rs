@@ -1,35 +1,44 @@
 //! GOAL, the schedules of LogGOPSim. `docs/formats.md` says how they are read.
 
+mod lower;
+mod play;
 mod read;
-mod wildcards;
-
-use std::fmt::Write;
+mod write;
 
 pub use read::read;
-use windtunnel_graph::ranks::{Step, Unrolled};
+use windtunnel_base::Picos;
+use windtunnel_graph::ranks::End;
+pub use write::{Written, write};
 
 const PICOS_PER_NANO: u64 = 1000;
+/// LogGOPSim's default for its parameter S. A larger send ends only once its receive has been posted.
+const EAGER_LIMIT: u64 = 65_535;
+const ANY_SOURCE: u32 = u32::MAX;
+const ANY_TAG: i64 = -1;
+
+/// The processors that the device's cores and its copy engine stand for.
+const KERNEL_CPU: u32 = 0;
+const COPY_CPU: u32 = 1;
+
+#[derive(Clone, Copy)]
+enum Action {
+    Calc(Picos),
+    Send(End),
+    Receive(End),
+    /// The moment at which another operation may start, for those that `irequire` it.
+    Start,
+}
+
+/// An operation of a rank's schedule.
+struct Operation<'a> {
+    label: &'a str,
+    line: u32,
+    action: Action,
+    cpu: u32,
+    /// Places in the same schedule.
+    after: Vec<u32>,
+}
 
 pub fn recognises(start: &str) -> bool {
     read::Words::new(start).next().is_some_and(|word| word.eq_ignore_ascii_case("num_ranks"))
-}
-
-/// The ranks have no loops and no collectives.
-pub fn write(unrolled: &Unrolled) -> String {
-    let mut out = format!("num_ranks {}\n", unrolled.ranks.len());
-    for (rank, nodes) in unrolled.ranks.iter().enumerate() {
-        _ = writeln!(out, "\nrank {rank} {{");
-        for (label, node) in nodes.iter().enumerate() {
-            let nanos = unrolled.duration(&node.step).0.saturating_add(PICOS_PER_NANO / 2) / PICOS_PER_NANO;
-            _ = match &node.step {
-                Step::Send(end) => writeln!(out, "l{label}: send {}b to {} tag {}", end.bytes, end.peer, end.tag),
-                Step::Receive(end) => writeln!(out, "l{label}: recv {}b from {} tag {}", end.bytes, end.peer, end.tag),
-                Step::Compute(_) => writeln!(out, "l{label}: calc {nanos}"),
-                _ => writeln!(out, "l{label}: calc {nanos} cpu 1"),
-            };
-            node.after.iter().for_each(|other| _ = writeln!(out, "l{label} requires l{other}"));
-        }
-        out += "}\n";
-    }
-    out
 }

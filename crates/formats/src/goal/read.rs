@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use windtunnel_base::{Diagnostic, MAX_DEVICES, Picos, Result};
 use windtunnel_graph::Graph;
-use windtunnel_graph::ranks::{Assembler, End, Node, Step};
+use windtunnel_graph::ranks::{Assembler, End};
 
-use super::PICOS_PER_NANO;
-use super::wildcards::{self, ANY_SOURCE};
+use super::lower::Lowering;
+use super::{ANY_SOURCE, Action, Operation, PICOS_PER_NANO};
 
 /// Names, numbers and single marks, without comments.
 #[derive(Clone)]
@@ -70,9 +70,11 @@ pub fn read(file: &str, text: &str) -> Result<Graph> {
     if let Some(missing) = (0..devices).find(|rank| !ranks.contains_key(rank)) {
         return Err(Diagnostic::new(format!("the schedule of rank {missing} is missing")).in_file(file));
     }
-    let (mut ranks, mut assembler): (Vec<_>, _) = (ranks.into_values().collect(), parser.assembler);
-    wildcards::resolve(&mut ranks, &mut assembler);
-    for (rank, nodes) in (0..).zip(ranks) {
+    let ranks: Vec<_> = ranks.into_values().collect();
+    let lowering = Lowering::new(&ranks);
+    let mut assembler = parser.assembler;
+    for rank in 0..devices {
+        let nodes = lowering.nodes(rank, &mut assembler);
         assembler.add(rank, nodes).map_err(|error| error.about(&format!("rank {rank}")).in_file(file))?;
     }
     assembler.finish()
@@ -111,8 +113,10 @@ impl<'a> Parser<'a> {
         Ok(self.number("a rank", 0..=i64::from(self.assembler.graph.devices) - 1)? as u32)
     }
 
-    fn block(&mut self) -> Result<Vec<Node<'a>>> {
-        let (mut nodes, mut labels, mut links) = (Vec::new(), FxHashMap::default(), Vec::new());
+    fn block(&mut self) -> Result<Vec<Operation<'a>>> {
+        let mut operations = Vec::new();
+        let mut labels = FxHashMap::default();
+        let mut links = Vec::new();
         while !self.eat("}") {
             let first = self.word()?;
             if let Some(relation) = ["requires", "irequires"].into_iter().find(|relation| self.eat(relation)) {
@@ -120,57 +124,65 @@ impl<'a> Parser<'a> {
                 continue;
             }
             let has_label = self.eat(":");
-            if has_label && labels.insert(first, nodes.len() as u32).is_some() {
+            if has_label && labels.insert(first, operations.len() as u32).is_some() {
                 return Err(self.error(first, format!("this rank has a `{first}` already")));
             }
             let keyword = if has_label { self.word()? } else { first };
-            nodes.push(self.operation(first, keyword)?);
+            operations.push(self.operation(first, keyword)?);
         }
-        // An operation starts when all that it requires has ended, and a wait stands for that moment.
+        // An operation starts when all that it requires has ended, and a `Start` stands for that moment.
         let mut starts = FxHashMap::default();
         let mut places = Vec::new();
         for (user, used, needs_end) in links {
             let place = |label| {
                 labels.get(label).copied().ok_or_else(|| self.error(label, format!("this rank has no `{label}`")))
             };
-            let (user, used) = (place(user)?, place(used)?);
-            let mut new_start = || {
-                nodes.push(Node::new(format!("start of {}", nodes[used as usize].name), Step::Wait, []));
-                nodes.len() as u32 - 1
+            let user = place(user)?;
+            let used = place(used)?;
+            let new_start = || {
+                operations.push(Operation { action: Action::Start, after: Vec::new(), ..operations[used as usize] });
+                operations.len() as u32 - 1
             };
-            places.push((user, if needs_end { used } else { *starts.entry(used).or_insert_with(&mut new_start) }));
+            places.push((user, if needs_end { used } else { *starts.entry(used).or_insert_with(new_start) }));
         }
         for (user, used) in places {
-            nodes[user as usize].after.push(used);
-            starts.get(&user).into_iter().for_each(|&start| nodes[start as usize].after.push(used));
+            operations[user as usize].after.push(used);
+            if let Some(&start) = starts.get(&user) {
+                operations[start as usize].after.push(used);
+            }
         }
-        Ok(nodes)
+        Ok(operations)
     }
 
-    fn operation(&mut self, name: &'a str, keyword: &'a str) -> Result<Node<'a>> {
-        let mut node = Node { line: self.words.line, ..Node::new(name, Step::Wait, []) };
-        let (mut time, mut end) = (Picos::ZERO, End { peer: 0, tag: 0, bytes: 0 });
-        let kind = ["calc", "send", "recv"].into_iter().find(|kind| kind.eq_ignore_ascii_case(keyword));
-        let kind =
-            kind.ok_or_else(|| self.error(keyword, "expected `send`, `recv`, `calc`, `requires` or `irequires`"))?;
-        if kind == "calc" {
-            time = Picos(PICOS_PER_NANO).times(self.number("nanoseconds", 0..=i64::MAX)? as u64);
-        } else {
-            let size = self.word()?;
-            let bytes = size.strip_suffix(['b', 'B']).unwrap_or(size).parse();
-            end.bytes = bytes.map_err(|_| self.error(size, "expected a size such as 8b"))?;
-            self.eat("b");
-            self.expect(if kind == "send" { "to" } else { "from" })?;
-            end.peer = if kind == "recv" && self.eat("-1") { ANY_SOURCE } else { self.rank()? };
-        }
+    fn operation(&mut self, label: &'a str, keyword: &'a str) -> Result<Operation<'a>> {
+        let line = self.words.line;
+        let mut action = match keyword.to_ascii_lowercase().as_str() {
+            "calc" => Action::Calc(Picos(PICOS_PER_NANO).times(self.number("nanoseconds", 0..=i64::MAX)? as u64)),
+            "send" => {
+                let bytes = self.size()?;
+                self.expect("to")?;
+                Action::Send(End { peer: self.rank()?, tag: 0, bytes })
+            }
+            "recv" => {
+                let bytes = self.size()?;
+                self.expect("from")?;
+                Action::Receive(End { peer: if self.eat("-1") { ANY_SOURCE } else { self.rank()? }, tag: 0, bytes })
+            }
+            _ => return Err(self.error(keyword, "expected `send`, `recv`, `calc`, `requires` or `irequires`")),
+        };
         let mut cpu = 0;
         // A label of the next statement may be named like an option.
         let is_label =
             |words: &Words| words.clone().nth(1).is_some_and(|word| [":", "requires", "irequires"].contains(&word));
         while !is_label(&self.words) {
             match ["tag", "cpu", "nic"].into_iter().find(|option| self.eat(option)) {
-                Some("tag") => end.tag = self.number("a tag", -i64::from(kind == "recv")..=i64::MAX)?,
-                Some("cpu") => cpu = self.number("a processor", 0..=i64::MAX)?,
+                Some("tag") => {
+                    let tag = self.number("a tag", -i64::from(matches!(action, Action::Receive(_)))..=i64::MAX)?;
+                    if let Action::Send(end) | Action::Receive(end) = &mut action {
+                        end.tag = tag;
+                    }
+                }
+                Some("cpu") => cpu = self.number("a processor", 0..=u32::MAX.into())? as u32,
                 Some(_) if self.number("a NIC", 0..=i64::MAX)? > 0 => {
                     self.assembler
                         .caveat("ignored-setting", "Messages take the machine's routes, whatever their `nic`.");
@@ -179,17 +191,13 @@ impl<'a> Parser<'a> {
                 None => break,
             }
         }
-        node.step = match kind {
-            "send" => Step::Send(end),
-            "recv" => Step::Receive(end),
-            _ if time == Picos::ZERO => Step::Wait,
-            _ if cpu == 0 => Step::Compute(self.assembler.timed(time)),
-            _ => {
-                let message = "Calculations on processors other than `cpu 0` run side by side, and count as idle time.";
-                node.caveat = Some(self.assembler.caveat("rough-cost", message));
-                Step::Delay(time)
-            }
-        };
-        Ok(node)
+        Ok(Operation { label, line, action, cpu, after: Vec::new() })
+    }
+
+    fn size(&mut self) -> Result<u64> {
+        let size = self.word()?;
+        let bytes = size.strip_suffix(['b', 'B']).unwrap_or(size).parse();
+        self.eat("b");
+        bytes.map_err(|_| self.error(size, "expected a size such as 8b"))
     }
 }

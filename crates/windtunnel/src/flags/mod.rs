@@ -44,7 +44,7 @@ impl RunFlags {
 #[derive(Args)]
 pub struct ModelFlags {
     /// NAME or KIND=NAME, such as ring or all-to-all=pairwise; `best` to try all; or a schedule,
-    /// MSCCL or ParaGraph config file. Repeatable [default: auto, as the machine's library would choose]
+    /// MSCCL, ParaGraph config or ASTRA-sim system file. Repeatable [default: auto, as the machine's library would choose]
     #[arg(long, value_name = "ALGORITHM", help_heading = "Simulation")]
     algorithm: Vec<String>,
     #[command(flatten)]
@@ -80,7 +80,7 @@ impl ModelFlags {
 
 #[derive(Args)]
 pub struct WorkloadFlags {
-    /// A model's name, such as llama3-70b, or its TOML file; HLO, StableHLO, a Chakra or PyTorch trace, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
+    /// A model's name, such as llama3-70b, or its TOML file; HLO, StableHLO, a Chakra or PyTorch trace, a SimAI workload, a ParaGraph, GOAL, kernel or Windtunnel graph, or a folder of them
     pub(crate) workload: PathBuf,
     /// Stretch a data-parallel program or a model to N devices, or state the count for a dump that has none
     #[arg(long, value_name = "N", value_parser = devices, help_heading = "Workload")]
@@ -94,12 +94,15 @@ pub struct WorkloadFlags {
     /// The probability of each arm of a branch, such as NAME=0.9,0.1. Repeatable
     #[arg(long, value_name = "NAME=P,P", value_parser = probabilities, help_heading = "Workload")]
     branch: Vec<(String, Vec<f64>)>,
-    /// Chakra's group file [default: the one *group*.json beside the traces]
+    /// Chakra's group file [default: PREFIX.json, or the one *group*.json, beside the traces]
     #[arg(long, value_name = "FILE", help_heading = "Workload")]
     groups: Option<PathBuf>,
     /// The sizes that Chakra's `involved_dim` refers to, innermost first [default: the machine's fabrics]
     #[arg(long, value_name = "NxN", value_parser = shape, help_heading = "Workload")]
     dimensions: Option<Shape>,
+    /// The bytes of one element, for a Chakra trace whose sizes count elements [default: 2 if STAGE wrote it, else 1]
+    #[arg(long, value_name = "N", help_heading = "Workload")]
+    element_bytes: Option<u32>,
     #[command(flatten)]
     graph: GraphFlags,
 }
@@ -116,6 +119,7 @@ impl WorkloadFlags {
         let options =
             self.groups.iter().fold(machine.into_iter().fold(options, ReadOptions::machine), ReadOptions::groups);
         let options = self.dimensions.iter().fold(options, |options, shape| options.dimensions(&shape.0));
+        let options = self.element_bytes.into_iter().try_fold(options, ReadOptions::element_bytes)?;
         let options =
             self.trip_count.iter().fold(options, |options, (name, trips)| options.trip_count(name.as_deref(), *trips));
         let options =

@@ -45,13 +45,13 @@ impl Workload {
     }
 
     /// Reads a file or a folder of HLO, StableHLO, Chakra or PyTorch traces, ParaGraph graphs, a GOAL
-    /// schedule, a model workload, a graph of kernels or a Windtunnel graph. The content decides which.
+    /// schedule, a SimAI or model workload, a graph of kernels or a Windtunnel graph. The content decides which.
     /// A name that is no file may be that of a model, such as `llama3-70b`.
     pub fn load(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
         load(path.as_ref(), options).map_err(Error::input)
     }
 
-    /// Reads HLO, StableHLO, GOAL, a model workload or a Windtunnel graph from memory. `name` stands for the file in messages.
+    /// Reads HLO, StableHLO, GOAL, a SimAI or model workload or a Windtunnel graph from memory. `name` stands for the file in messages.
     pub fn parse(name: &str, text: &str, options: &ReadOptions) -> Result<Self, Error> {
         options.refuse_those_of_chakra(name).and_then(|()| read_any(name, text, options)).map_err(Error::input)
     }

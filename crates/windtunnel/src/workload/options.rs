@@ -9,12 +9,16 @@ use windtunnel_formats::hlo;
 use crate::kernels::KernelOptions;
 use crate::{Error, Machine};
 
+/// That of a complex number in double precision.
+const MAX_ELEMENT_BYTES: u32 = 16;
+
 /// What the user knows that the file does not say.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
     pub(super) common: hlo::Options,
     pub(super) group_file: Option<PathBuf>,
     pub(super) dimensions: Option<Vec<u32>>,
+    pub(super) element_bytes: Option<u32>,
     pub(super) dimensions_of_machine: Vec<u32>,
     pub(super) machine_size: Option<u32>,
     pub(super) settings: Vec<String>,
@@ -67,6 +71,16 @@ impl ReadOptions {
         Self { dimensions: Some(sizes.into()), ..self }
     }
 
+    /// Gives the bytes of one element, for a Chakra trace whose sizes count elements. Without it they are 2 in a
+    /// trace that STAGE wrote, and other traces' sizes are bytes.
+    pub fn element_bytes(self, bytes: u32) -> Result<Self, Error> {
+        if !(1..=MAX_ELEMENT_BYTES).contains(&bytes) {
+            let message = format!("an element has 1 to {MAX_ELEMENT_BYTES} bytes, not {bytes}");
+            return Err(Error::input(Diagnostic::new(message)));
+        }
+        Ok(Self { element_bytes: Some(bytes), ..self })
+    }
+
     /// Takes what a workload leaves to its machine from this one: a fabric for each of Chakra's dimensions, and
     /// the processors for a graph of kernels.
     pub fn machine(self, machine: &Machine) -> Self {
@@ -91,8 +105,11 @@ impl ReadOptions {
     }
 
     pub(super) fn refuse_those_of_chakra(&self, name: &str) -> Result<()> {
-        let fault = || Diagnostic::new("it is no Chakra trace, so it takes no --groups or --dimensions").in_file(name);
-        (self.group_file.is_none() && self.dimensions.is_none()).then_some(()).ok_or_else(fault)
+        if self.group_file.is_none() && self.dimensions.is_none() && self.element_bytes.is_none() {
+            return Ok(());
+        }
+        let message = "it is no Chakra trace, so it takes no --groups or --dimensions, and no --element-bytes";
+        Err(Diagnostic::new(message).in_file(name))
     }
 }
 

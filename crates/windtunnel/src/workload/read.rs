@@ -8,7 +8,7 @@ use windtunnel_base::keys::tree::same_word;
 use windtunnel_base::units::parse_count;
 use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_formats::source::{self, Format};
-use windtunnel_formats::{chakra, goal, hlo, paragraph, pytorch};
+use windtunnel_formats::{astra_sim, chakra, goal, hlo, paragraph, pytorch, simai};
 use windtunnel_graph::{Graph, OpKind, stretch, text, verify};
 use windtunnel_models::Facts;
 
@@ -47,13 +47,18 @@ pub(super) fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
         Format::ParaGraph => paragraph::read(&name, &found.files)?,
         Format::PyTorch => pytorch::read(&name, &found.files)?,
         Format::Chakra => {
-            if let (None, Some(file)) = (&options.group_file, &found.group_file) {
+            let beside = found.files.first().and_then(|trace| chakra::group_file_of_prefix(trace)).or(found.group_file);
+            if let (None, Some(file)) = (&options.group_file, &beside) {
                 picked = Some(format!("{} traces, and the groups of {}", found.files.len(), file.display()));
             }
-            let group_file = options.group_file.clone().or(found.group_file);
-            let dimensions = options.dimensions.as_ref().unwrap_or(&options.dimensions_of_machine).clone();
-            let (devices, machine_size) = (common.devices, options.machine_size);
-            chakra::read(&name, &found.files, &chakra::Options { group_file, dimensions, devices, machine_size })?
+            let of_chakra = chakra::Options {
+                group_file: options.group_file.clone().or(beside),
+                dimensions: options.dimensions.as_ref().unwrap_or(&options.dimensions_of_machine).clone(),
+                devices: common.devices,
+                machine_size: options.machine_size,
+                element_bytes: options.element_bytes,
+            };
+            chakra::read(&name, &found.files, &of_chakra)?
         }
     };
     options.refuse_settings(&name).and_then(|()| options.refuse_those_of_kernels(&name))?;
@@ -63,11 +68,11 @@ pub(super) fn load(path: &Path, options: &ReadOptions) -> Result<Workload> {
 }
 
 fn is_program(source: &str) -> bool {
-    text::recognises(source) || goal::recognises(source) || hlo::recognises(source)
+    text::recognises(source) || goal::recognises(source) || simai::recognises(source) || hlo::recognises(source)
 }
 
 pub(crate) fn is_model(source: &str) -> bool {
-    !is_program(source) && windtunnel_models::recognises(source)
+    !is_program(source) && !astra_sim::recognises_system(source) && windtunnel_models::recognises(source)
 }
 
 fn of_tasks(mut tasks: TaskGraph, options: &ReadOptions) -> Result<Workload> {
@@ -86,13 +91,14 @@ fn of_tasks(mut tasks: TaskGraph, options: &ReadOptions) -> Result<Workload> {
 
 pub(super) fn read_any(name: &str, source: &str, options: &ReadOptions) -> Result<Workload> {
     if !is_program(source)
+        && !astra_sim::recognises_system(source)
         && let Some(tasks) = TaskGraph::parse(name, source, &options.of_kernels)
     {
         return of_tasks(tasks?, options);
     }
     options.refuse_those_of_kernels(name)?;
     if !is_model(source) {
-        let graph = read(name, source, &options.common)?;
+        let graph = read(name, source, options)?;
         return options.refuse_settings(name).map(|()| Workload::of(graph));
     } else if !(options.common.trip_counts.is_empty() && options.common.branch_probabilities.is_empty()) {
         return Err(Diagnostic::new("a model workload takes no --trip-count or --branch")
@@ -117,13 +123,28 @@ fn check_data(facts: &Facts, settings: &[String]) -> Result<()> {
     }
 }
 
-fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
+fn read_simai(name: &str, source: &str, options: &ReadOptions) -> Result<Graph> {
+    let first_dimension = if let [first, _, ..] = options.dimensions_of_machine[..] { Some(first) } else { None };
+    let of_simai =
+        simai::Options { devices: options.common.devices, machine_size: options.machine_size, first_dimension };
+    let mut graph = simai::read(name, source, of_simai)?;
+    amend(&mut graph, &options.common).map_err(|error| error.in_file(name))?;
+    Ok(graph)
+}
+
+fn read(name: &str, source: &str, read_options: &ReadOptions) -> Result<Graph> {
+    let options = &read_options.common;
     let mut graph = if source.len() as u64 > MAX_WORKLOAD_BYTES {
         return Err(Diagnostic::new(format!("it is larger than the limit of {MAX_WORKLOAD_BYTES} bytes")).in_file(name));
     } else if text::recognises(source) || goal::recognises(source) {
         let mut graph = if text::recognises(source) { text::parse } else { goal::read }(name, source)?;
         amend(&mut graph, options).map_err(|error| error.in_file(name))?;
         graph
+    } else if simai::recognises(source) {
+        read_simai(name, source, read_options)?
+    } else if astra_sim::recognises_system(source) {
+        let error = Diagnostic::new("it is a system file of ASTRA-sim, not a workload");
+        return Err(error.in_file(name).with_help("give it with --algorithm"));
     } else if hlo::recognises(source) {
         hlo::read(name, source, options)?
     } else if windtunnel_custom::recognises(source) {
@@ -132,7 +153,7 @@ fn read(name: &str, source: &str, options: &hlo::Options) -> Result<Graph> {
     } else {
         let fault = if source.trim().is_empty() { "it is empty" } else { "it is no workload that Windtunnel reads" };
         let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks`, a model with `[model]` and a \
-                    Windtunnel graph with `windtunnel-graph`; Chakra, ParaGraph, PyTorch profiler and DAG files are read too";
+                    Windtunnel graph with `windtunnel-graph`; Chakra, ParaGraph, SimAI, PyTorch profiler and DAG files are read too";
         return Err(Diagnostic::new(fault).in_file(name).with_help(help));
     };
     options.devices.map_or(Ok(()), |devices| stretch(&mut graph, devices))?;

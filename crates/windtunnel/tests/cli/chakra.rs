@@ -1,5 +1,9 @@
 //! Chakra traces, encoded here from the format's field numbers, and ASTRA-sim's network file.
 
+mod recordings;
+mod stage;
+mod system_files;
+
 use super::*;
 
 const COMPUTE: u64 = 4;

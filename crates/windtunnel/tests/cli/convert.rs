@@ -1,5 +1,7 @@
 //! Conversions, which must run as their originals do, and the log.
 
+mod simai;
+
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -120,11 +122,51 @@ fn names_stay_text_in_the_log_and_the_drawing() {
 fn losses_are_named_and_no_input_is_overwritten() {
     let desk = Desk::new();
     let line = "convert examples/pipeline.wtg --to goal --machine ideal.toml --placement random --output";
-    assert_eq!(
-        codes(&desk.json(&format!("{line} out.gz"))).iter().filter(|&&code| code == "lossy-conversion").count(),
-        2
-    );
+    let said = desk.json(&format!("{line} out.gz"))["warnings"].to_string();
+    for loss in ["placed in order", "wait for their receives", "use of memory"] {
+        assert!(said.contains(loss), "{loss} in {said}");
+    }
     assert_eq!(std::fs::read(desk.path("out.gz")).unwrap()[..2], [0x1f, 0x8b]);
     desk.fails(&format!("{line} ./examples/pipeline.wtg"), 2, &["is an input too"]);
     desk.fails("run out.gz --machine=ideal.toml --log ideal.toml", 2, &["is an input too"]);
+}
+
+#[test]
+fn goal_keeps_delays_apart_copies_in_turn_and_large_sends_eager() {
+    let desk = Desk::new();
+    let local = "delay time=3ms stream=async\ndelay time=3ms stream=async\ncopy time=1ms stream=async\ncopy time=1ms stream=async";
+    let exchange = "send bytes=1MB to=(rank+1)%2\nrecv bytes=1MB from=(rank+1)%2\ndelay time=1ms\ncompute time=2ms";
+    for (body, micros) in [(local, 3000.0), (&local.replace("3ms", "1us"), 2000.0), (exchange, 4002.0)] {
+        desk.write("step", format!("windtunnel-graph devices=2 eager=true\nprogram p {{\n{body}\n}}"));
+        let converted = desk.json("convert step --to goal --machine ideal.toml --output copy");
+        assert_eq!(["step", "copy"].map(|workload| desk.micros(workload)), [micros; 2], "{body}");
+        assert!(!codes(&converted).contains(&"lossy-conversion"));
+    }
+}
+
+#[test]
+fn a_conversion_that_changes_the_time_says_why() {
+    let desk = Desk::new();
+    let body = "all-reduce bytes=20MB stream=async\ncompute bytes=30GB";
+    desk.write("step", format!("windtunnel-graph devices=2\nprogram p {{ {body} }}"));
+    let body = "all-reduce bytes=20MB stream=async\ncompute time=30ms";
+    desk.write("recording", format!("windtunnel-graph devices=2 recorded=true\nprogram p {{ {body} }}"));
+    for (workload, setting, flags, format, reason) in [
+        ("step", "library.uses_memory_bandwidth=true", "", "chakra", Some("memory bandwidth")),
+        ("step", "library.uses_memory_bandwidth=true", "", "paragraph", Some("memory bandwidth")),
+        ("step", "library.core_share=0.5", "", "chakra", Some("what limits a kernel")),
+        ("step", "fabric.net.startup=20ms", "", "goal", Some("a start of their own")),
+        ("step", "fabric.net.latency=9ms", "--algorithm dissemination", "chakra", Some("--algorithm")),
+        ("step", "library.core_share=0", "", "chakra", None),
+        ("recording", "library.core_share=0.5", "", "paragraph", Some("recorded beside")),
+        ("recording", "library.core_share=0.5", "", "chakra", None),
+    ] {
+        let machine = format!("--machine ideal.toml --set {setting}");
+        let converted = desk.json(&format!("convert {workload} {machine} {flags} --to {format} --output {format}"));
+        let original = desk.seconds(&format!("run {workload} {machine} {flags}"));
+        let copy = desk.seconds(&format!("run {format} {machine}"));
+        assert_eq!((copy / original - 1.0).abs() > 1e-6, reason.is_some(), "{setting} to {format}");
+        assert_eq!(codes(&converted).contains(&"lossy-conversion"), reason.is_some(), "{setting} to {format}");
+        assert!(converted["warnings"].to_string().contains(reason.unwrap_or("")), "{setting} to {format}");
+    }
 }

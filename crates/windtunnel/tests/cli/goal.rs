@@ -14,7 +14,7 @@ sum requires b
 }
 rank 2 {
 work: calc 9000
-out: send 2000b to 0
+out: send 2000b to 0 cpu 1
 out irequires work
 }";
 
@@ -41,9 +41,9 @@ fn faults_are_named() {
     for (old, new, status, words) in [
         ("num_ranks 3", "num_ranks 4", 2, ["rank 3", "missing"]),
         ("sum requires b", "sum requires c", 2, ["broken:11", "`c`"]),
-        ("sum requires b", "a requires sum", 2, ["cycle", "`a` waits for `sum`"]),
+        ("sum requires b", "a requires sum", 2, ["cycle", "`a`, which waits for `sum`"]),
         ("to 0 tag 7", "to 3 tag 7", 2, ["broken:4", "rank"]),
-        ("recv 2000b", "recv 2001b", 3, ["2000 bytes", "2001 bytes"]),
+        ("recv 2000b", "recv 1999b", 3, ["2000 bytes", "1999 bytes"]),
         ("send 1000b to 0 tag 7", "calc 1", 3, ["`a`", "broken:7"]),
     ] {
         desk.write("broken", GATHER.replace(old, new));
@@ -69,4 +69,56 @@ fn a_wildcard_never_takes_a_message_that_it_causes() {
         rank 1 { a: recv 8b from 0 b: send 8b to 0 b requires a }",
     );
     desk.fails("run cycle --machine ideal.toml", 3, &["is held up in `a`"]);
+}
+
+#[test]
+fn what_is_on_one_processor_runs_in_turn() {
+    let desk = Desk::new();
+    for (processors, micros) in
+        [([0, 0, 0], 6.0), ([1, 1, 1], 6.0), ([7, 7, 7], 6.0), ([0, 1, 2], 3.0), ([5, 0, 5], 4.0)]
+    {
+        let [a, b, c] = processors;
+        desk.write("turns", format!("num_ranks 1 rank 0 {{ calc 1000 cpu {a} calc 2000 cpu {b} calc 3000 cpu {c} }}"));
+        assert_eq!(desk.micros("turns"), micros, "{processors:?}");
+    }
+    // The turn goes to what is ready, not to what stands first.
+    desk.write("ready", "num_ranks 1 rank 0 { a: calc 1000 cpu 3 b: calc 5000 c: calc 4000 cpu 3 a requires b }");
+    assert_eq!(desk.micros("ready"), 6.0);
+    for (operations, micros) in [
+        ("calc 9000 send 1000b to 1", 9.0),
+        ("calc 9000 a: calc 1000 cpu 1 b: send 1000b to 1 b requires a", 9.0 + 3.0),
+        ("calc 9000 a: calc 1000 cpu 1 b: send 1000b to 1 cpu 1 b requires a", 9.0),
+    ] {
+        let sender = format!("rank 0 {{ {operations} }}");
+        desk.write("send", format!("num_ranks 2 {sender} rank 1 {{ recv 1000b from 0 }}"));
+        assert_eq!(desk.micros("send"), micros);
+    }
+}
+
+#[test]
+fn a_large_send_ends_only_once_its_receive_is_posted() {
+    let desk = Desk::new();
+    let late = |bytes: u32| {
+        let sender = format!("rank 0 {{ a: send {bytes}b to 1 b: calc 1000000 b requires a }}");
+        let receiver = format!("rank 1 {{ a: calc 1000000 b: recv {bytes}b from 0 b requires a }}");
+        desk.write("late", format!("num_ranks 2 {sender} {receiver}"));
+        desk.micros("late")
+    };
+    assert_eq!(late(65_535), (2.0f64 + 65.535 + 1000.0).round());
+    assert_eq!(late(65_536), 1000.0 + 2.0 + 1000.0);
+    let swap = |peer| format!("{{ a: send 70000b to {peer} b: recv 70000b from {peer} b requires a }}");
+    desk.write("swap", format!("num_ranks 2 rank 0 {} rank 1 {}", swap(1), swap(0)));
+    desk.fails("run swap --machine ideal.toml", 3, &["`rendezvous of a`"]);
+}
+
+#[test]
+fn messages_match_in_the_order_in_which_they_are_sent_and_may_be_shorter() {
+    let desk = Desk::new();
+    desk.write(
+        "overtaken",
+        "num_ranks 2
+        rank 0 { a: calc 50000 cpu 1 slow: send 1000b to 1 quick: send 1000b to 1 slow requires a }
+        rank 1 { a: recv 4000b from 0 b: calc 40000 c: recv 4000b from 0 b requires a c requires b }",
+    );
+    assert_eq!(desk.micros("overtaken"), 50.0 + 3.0);
 }

@@ -1,0 +1,89 @@
+//! Writes a schedule that LogGOPSim runs as Windtunnel runs the graph.
+
+use std::fmt::Write;
+
+use smallvec::SmallVec;
+use windtunnel_graph::ranks::{Node, Step, Unrolled};
+
+use super::{COPY_CPU, EAGER_LIMIT, KERNEL_CPU, PICOS_PER_NANO};
+
+/// Messages and waits have a processor to themselves, or a calculation would hold them up.
+const MESSAGE_CPU: usize = 2;
+const FIRST_DELAY_CPU: usize = 3;
+/// LogGOPSim keeps a processor's number in one byte.
+const MAX_CPUS: usize = 255;
+/// How many of the delays before a node are remembered for their processors.
+const REMEMBERED: usize = 8;
+
+pub struct Written {
+    pub text: String,
+    /// Whether there were too few processors for the delays that may run side by side.
+    pub delays_share_processors: bool,
+}
+
+/// The ranks have no loops and no collectives, and every message has a tag of its own.
+pub fn write(unrolled: &Unrolled) -> Written {
+    let mut out = format!("num_ranks {}\n", unrolled.ranks.len());
+    let mut delays_share_processors = false;
+    for (rank, nodes) in unrolled.ranks.iter().enumerate() {
+        _ = writeln!(out, "\nrank {rank} {{");
+        for (label, (node, lane)) in nodes.iter().zip(lanes_of_delays(nodes)).enumerate() {
+            let nanos = unrolled.duration(&node.step).0.saturating_add(PICOS_PER_NANO / 2) / PICOS_PER_NANO;
+            let cpu = match node.step {
+                Step::Compute(_) => KERNEL_CPU as usize,
+                Step::Copy(_) => COPY_CPU as usize,
+                Step::Delay(_) => FIRST_DELAY_CPU + lane % (MAX_CPUS - FIRST_DELAY_CPU),
+                _ => MESSAGE_CPU,
+            };
+            delays_share_processors |= FIRST_DELAY_CPU + lane >= MAX_CPUS;
+            _ = match node.step {
+                Step::Send(end) => {
+                    writeln!(out, "l{label}: send {}b to {} tag {} cpu {cpu}", end.bytes, end.peer, end.tag)
+                }
+                Step::Receive(end) => {
+                    let receive = format!("recv {}b from {} tag {} cpu {cpu}", end.bytes, end.peer, end.tag);
+                    if end.bytes > EAGER_LIMIT && !node.after.is_empty() {
+                        // Posted from the start, it never makes its send wait.
+                        writeln!(out, "r{label}: {receive}\nl{label}: calc 0 cpu {cpu}\nl{label} requires r{label}")
+                    } else {
+                        writeln!(out, "l{label}: {receive}")
+                    }
+                }
+                _ => writeln!(out, "l{label}: calc {nanos} cpu {cpu}"),
+            };
+            for other in &node.after {
+                _ = writeln!(out, "l{label} requires l{other}");
+            }
+        }
+        out += "}\n";
+    }
+    Written { text: out, delays_share_processors }
+}
+
+/// Delays use no resource, so two share a lane only if one depends on the other. Other nodes get lane 0.
+fn lanes_of_delays(nodes: &[Node]) -> Vec<usize> {
+    let mut lanes = vec![0; nodes.len()];
+    let mut last_of_lane: Vec<usize> = Vec::new();
+    // For each node, the latest delays that have ended when it has.
+    let mut ended: Vec<SmallVec<[usize; 2]>> = Vec::with_capacity(nodes.len());
+    for (place, node) in nodes.iter().enumerate() {
+        let before = node.after.iter().flat_map(|&other| &ended[other as usize]).copied();
+        let mut free: SmallVec<[usize; 2]> = before.filter(|&delay| last_of_lane[lanes[delay]] == delay).collect();
+        free.sort_unstable_by(|a, b| b.cmp(a));
+        free.dedup();
+        free.truncate(REMEMBERED);
+        if let Step::Delay(_) = node.step {
+            if let Some(delay) = free.first_mut() {
+                lanes[place] = lanes[*delay];
+                last_of_lane[lanes[place]] = place;
+                *delay = place;
+            } else {
+                lanes[place] = last_of_lane.len();
+                last_of_lane.push(place);
+                free.push(place);
+            }
+        }
+        ended.push(free);
+    }
+    lanes
+}
