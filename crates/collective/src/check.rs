@@ -232,13 +232,8 @@ mod tests {
     /// Two members that each reduce one half on its owner, and then swap the halves.
     fn halves(change: impl Fn(&mut Vec<Vec<Strand>>)) -> Result<()> {
         let moves = vec![Move::new(0, 1, Span::parts(0, 1, 2)), Move::new(1, 0, Span::parts(1, 1, 2))];
-        let strand = |direction| Strand {
-            members: [0, 1].into(),
-            region: Region::WHOLE,
-            pattern: Pattern::Step(moves.clone()),
-            direction,
-            pile: 1.0,
-        };
+        let strand =
+            |direction| Strand { direction, ..Strand::new([0, 1].into(), Region::WHOLE, Pattern::Step(moves.clone())) };
         let mut phases = vec![vec![strand(Direction::Inward)], vec![strand(Direction::Outward)]];
         change(&mut phases);
         check(&Schedule { kind: AllReduce, size: 2, algorithm: String::new(), phases, owners: Vec::new() })

@@ -5,6 +5,8 @@
 
 mod algorithms;
 mod check;
+mod critical_path;
+mod lengths;
 mod messages;
 mod own;
 mod preferences;
@@ -19,8 +21,8 @@ pub use check::check;
 pub use messages::{Carrier, Edge, EdgeId, MessageGraph, Node, NodeId};
 pub use own::OwnAlgorithm;
 pub use preferences::{Preferences, parse_kind, parse_protocol};
-pub use routed::{Routed, tidy};
-pub use router::{RECEIVER_ACCESSES, REDUCER_ACCESSES, Router};
+pub use routed::{Drain, Routed, tidy};
+pub use router::{RECEIVER_ACCESSES, Router};
 pub use schedule::Schedule;
 pub use select::{Candidates, Decision, Selector};
 pub use timing::{Costs, Stage, Timing, bus_factor};

@@ -3,11 +3,14 @@
 //! The graph has a node for each role that a member plays and an edge for each connection. Steps are
 //! never written out: a node fires again and again, and each firing sends one message on each of its edges.
 
+use std::ops::Range;
+
 use windtunnel_base::{Diagnostic, IdVec, Result, id_type};
 use windtunnel_machine::SwitchTree;
 
-use crate::Decision;
+use crate::router::receiver_accesses;
 use crate::schedule::{Direction, Pattern, Region, Schedule, Span, Strand};
+use crate::{Decision, Drain};
 
 /// Each takes some 200 bytes by the time that it has a path and a message on it.
 const MAX_EDGES: usize = 1 << 23;
@@ -40,12 +43,21 @@ pub struct Edge {
     pub share: f64,
     /// Whether the receiver adds the message to its own data.
     pub reduces: bool,
+    /// Whether the second half of its messages spread what the first half gathered, and so are only copied.
+    pub turns_round: bool,
     /// Edges of one wave are busy at the same time.
     pub wave: u32,
     /// The first edge of its connection, often itself. A connection's messages drain in the order
     /// of their sending, which gates must fix if it has several edges.
     pub connection: EdgeId,
     pub carrier: Carrier,
+}
+
+impl Edge {
+    /// The receiver's memory accesses for each byte, on average.
+    pub fn receiver_accesses(&self) -> f64 {
+        receiver_accesses(self.reduces, if self.turns_round { Direction::Both } else { Direction::Inward })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,6 +79,10 @@ pub struct MessageGraph {
     pub awaits_deliveries: bool,
     /// Their devices are positions in the group.
     pub trees: Vec<SwitchTree>,
+    /// Whether its connections are channels: each keeps to its share of a port, even while the others there are idle.
+    pub has_channels: bool,
+    /// Once the graph lies on a machine: for each edge that is held to a share, the least time of a byte.
+    pub paces: IdVec<EdgeId, Option<Drain>>,
 }
 
 /// The data in one message: `blocks` of `region`, in the strand's direction of the moment.
@@ -77,30 +93,61 @@ pub(crate) struct Cargo {
     pub is_inward: bool,
 }
 
+/// The nodes and edges that one piece of the buffer has in one phase.
+#[derive(Clone)]
+struct Part {
+    nodes: Range<u32>,
+    edges: Range<u32>,
+}
+
+/// What a phase must remember of the piece before the present one.
+#[derive(Clone, Default)]
+struct Ahead {
+    part: Option<Part>,
+    /// Each member's last node, if the next piece must wait for it.
+    ends: Vec<Option<NodeId>>,
+}
+
 impl MessageGraph {
     pub fn new(schedule: &Schedule, decision: &Decision) -> Result<Self> {
         let mut builder = Builder::new(schedule, None);
         let is_staged = schedule.phases.len() > 1 || decision.pieces > 1;
         builder.graph.awaits_deliveries = is_staged;
-        // Each member's last node of each phase, for the piece before this one.
-        let mut previous_piece = vec![Vec::new(); schedule.phases.len()];
-        for _ in 0..decision.pieces {
+        let is_whole = decision.pieces == 1 && decision.tree_chunks == 1;
+        builder.graph.has_channels = decision.pipelines_on_channels
+            || is_whole && schedule.is_pipelined()
+            || schedule.phases.iter().flatten().any(|strand| strand.is_channel);
+        let mut aheads = vec![Ahead::default(); schedule.phases.len()];
+        for piece in 0..decision.pieces {
+            builder.only_wave = (decision.pipelines_on_channels && decision.pieces > 1).then_some(piece);
+            // Each member's last node so far, and whether it came in a phase that takes one piece at a time.
             let mut previous = vec![None; schedule.size as usize];
-            for (phase, ahead) in schedule.phases.iter().zip(&mut previous_piece) {
-                let first = builder.graph.nodes.len() as u32;
-                builder.phase(phase, 1.0 / f64::from(decision.pieces), decision.tree_chunks)?;
-                let ends = if is_staged { builder.gate(first, [&previous, ahead]) } else { break };
-                // A tree that goes there and back takes the next piece while the last is still on its way.
-                if !phase
-                    .iter()
-                    .all(|strand| matches!((&strand.pattern, strand.direction), (Pattern::Tree(_), Direction::Both)))
-                {
-                    ahead.clone_from(&ends);
+            let mut is_spaced = vec![false; schedule.size as usize];
+            for (phase, ahead) in schedule.phases.iter().zip(&mut aheads) {
+                let part = builder.part(phase, decision)?;
+                if !is_staged {
+                    break;
                 }
-                previous.iter_mut().zip(ends).for_each(|(previous, end)| *previous = end.or(*previous));
+                let ends = builder.gate(&part, [&previous, &ahead.ends]);
+                // A tree takes the next piece while the last is still on its way.
+                let streams = phase.iter().all(Strand::is_tree);
+                if let Some(before) = ahead.part.as_ref().filter(|_| streams) {
+                    builder.queue_behind(before, &part, &is_spaced);
+                }
+                for (member, &end) in ends.iter().enumerate().filter(|(_, end)| end.is_some()) {
+                    previous[member] = end;
+                    is_spaced[member] = !streams;
+                }
+                *ahead = Ahead { part: Some(part), ends: if streams { Vec::new() } else { ends } };
             }
         }
         Ok(builder.graph)
+    }
+
+    /// The least time of a byte on `edge`, if it is held to a share of its ports.
+    #[inline]
+    pub fn pace(&self, edge: EdgeId) -> Option<Drain> {
+        if self.has_channels { self.paces[edge] } else { None }
     }
 }
 
@@ -111,20 +158,51 @@ pub(crate) struct Builder<'a> {
     pub cargoes: Option<Vec<Vec<Cargo>>>,
     first_wave: u32,
     waves: u32,
+    /// Set while all phases are busy at once.
+    only_wave: Option<u32>,
     scale: f64,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(schedule: &'a Schedule, cargoes: Option<Vec<Vec<Cargo>>>) -> Self {
-        Self { schedule, graph: MessageGraph::default(), cargoes, first_wave: 0, waves: 0, scale: 1.0 }
+        Self { schedule, graph: MessageGraph::default(), cargoes, first_wave: 0, waves: 0, only_wave: None, scale: 1.0 }
     }
 
-    /// Holds the nodes from `first` on behind their members' `earlier` nodes, and returns for each
-    /// member a node that finishes when all of these have.
-    fn gate(&mut self, first: u32, earlier: [&[Option<NodeId>]; 2]) -> Vec<Option<NodeId>> {
+    fn part(&mut self, strands: &[Strand], decision: &Decision) -> Result<Part> {
+        let first_node = self.graph.nodes.len() as u32;
+        let first_edge = self.graph.edges.len() as u32;
+        self.phase(strands, 1.0 / f64::from(decision.pieces), decision.tree_chunks)?;
+        Ok(Part { nodes: first_node..self.graph.nodes.len() as u32, edges: first_edge..self.graph.edges.len() as u32 })
+    }
+
+    /// Sends `part` over the connections of the like part `before` it, so that pieces drain in order.
+    /// Signals keep that order for members whose pieces could otherwise be ready at the same instant.
+    fn queue_behind(&mut self, before: &Part, part: &Part, is_spaced: &[bool]) {
+        for (earlier, edge) in before.edges.clone().zip(part.edges.clone()) {
+            self.graph.edges[EdgeId(edge)].connection = self.graph.edges[EdgeId(earlier)].connection;
+        }
+        for (earlier, node) in before.nodes.clone().zip(part.nodes.clone()) {
+            let member = self.graph.nodes[NodeId(node)].member;
+            if !is_spaced[member as usize] {
+                let has_sent_all = self.graph.nodes.push(Node { member, firings: 0 });
+                self.bare_edge(NodeId(earlier), has_sent_all, 0.0, Carrier::Signal);
+                self.graph.gates.push((has_sent_all, NodeId(node)));
+            }
+        }
+    }
+
+    /// Holds the nodes of `part` behind their members' `earlier` nodes, and returns for each member a node that
+    /// finishes when all of these have. A member with no message in it is left out, so that whichever message
+    /// it sends first is the one that pays the operation's start.
+    fn gate(&mut self, part: &Part, earlier: [&[Option<NodeId>]; 2]) -> Vec<Option<NodeId>> {
         let graph = &mut self.graph;
+        let mut has_edge = vec![false; part.nodes.len()];
+        for edge in part.edges.clone().map(|edge| &graph.edges[EdgeId(edge)]) {
+            has_edge[(edge.from.0 - part.nodes.start) as usize] = true;
+            has_edge[(edge.to.0 - part.nodes.start) as usize] = true;
+        }
         let mut ends = vec![None; self.schedule.size as usize];
-        for node in (first..graph.nodes.len() as u32).map(NodeId) {
+        for node in part.nodes.clone().filter(|node| has_edge[(node - part.nodes.start) as usize]).map(NodeId) {
             let member = graph.nodes[node].member;
             let before = earlier.iter().filter_map(|nodes| *nodes.get(member as usize)?);
             graph.gates.extend(before.map(|before| (before, node)));
@@ -162,9 +240,24 @@ impl<'a> Builder<'a> {
         move |index| NodeId(first + index)
     }
 
+    fn wave(&mut self, depth: u32) -> u32 {
+        self.waves = self.waves.max(self.first_wave + depth + 1);
+        self.only_wave.unwrap_or(self.first_wave + depth)
+    }
+
+    /// An edge that is no message between two members.
+    fn bare_edge(&mut self, from: NodeId, to: NodeId, share: f64, carrier: Carrier) {
+        let wave = self.wave(0);
+        let connection = EdgeId(self.graph.edges.len() as u32);
+        let edge = Edge { from, to, lag: 0, share, reduces: false, turns_round: false, wave, connection, carrier };
+        self.graph.edges.push(edge);
+    }
+
     fn edge(&mut self, ends: [NodeId; 2], lag: u32, share: f64, depth: u32, cargo: impl Fn(u32) -> Cargo) {
-        let (reduces, wave) = (self.schedule.reduces() && cargo(0).is_inward, self.first_wave + depth);
-        self.waves = self.waves.max(wave + 1);
+        let reduces = self.schedule.reduces() && cargo(0).is_inward;
+        let last_firing = self.graph.nodes[ends[0]].firings.saturating_sub(1);
+        let turns_round = cargo(0).is_inward && !cargo(last_firing).is_inward;
+        let wave = self.wave(depth);
         let connection = EdgeId(self.graph.edges.len() as u32);
         self.graph.edges.push(Edge {
             from: ends[0],
@@ -172,6 +265,7 @@ impl<'a> Builder<'a> {
             lag,
             share: share * self.scale,
             reduces,
+            turns_round,
             wave,
             connection,
             carrier: Carrier::Message,
@@ -241,14 +335,12 @@ impl<'a> Builder<'a> {
     fn switches(&mut self, strand: &Strand, level: usize, rooted: bool) {
         let (before, after) = (self.nodes(strand, &|_| 1), self.nodes(strand, &|_| 0));
         let [start, end] = [(); 2].map(|()| self.graph.nodes.push(Node { member: strand.members[0], firings: 1 }));
-        let pass = (start, end, strand.volume() * self.scale, Carrier::Switches(self.graph.trees.len() as u32));
-        self.graph.trees.push(strand.switch_tree(level, rooted, strand.members.to_vec()));
-        self.waves = self.waves.max(self.first_wave + 1);
-        let signals = (0..strand.members.len() as u32).flat_map(|index| [(before(index), start), (end, after(index))]);
-        for (from, to, share, carrier) in signals.map(|(from, to)| (from, to, 0.0, Carrier::Signal)).chain([pass]) {
-            let (wave, connection) = (self.first_wave, EdgeId(self.graph.edges.len() as u32));
-            self.graph.edges.push(Edge { from, to, lag: 0, share, reduces: false, wave, connection, carrier });
+        for index in 0..strand.members.len() as u32 {
+            self.bare_edge(before(index), start, 0.0, Carrier::Signal);
+            self.bare_edge(end, after(index), 0.0, Carrier::Signal);
         }
+        self.bare_edge(start, end, strand.volume() * self.scale, Carrier::Switches(self.graph.trees.len() as u32));
+        self.graph.trees.push(strand.switch_tree(level, rooted, strand.members.to_vec()));
     }
 
     fn step(&mut self, strand: &Strand, moves: impl Iterator<Item = (u32, u32, Span, f64)>) {
@@ -257,6 +349,11 @@ impl<'a> Builder<'a> {
         for (from, to, blocks, share) in moves {
             let (from, to) = if is_inward { (to, from) } else { (from, to) };
             self.edge([sender(from), receiver(to)], 0, share, 0, |_| Cargo { region, blocks, is_inward });
+            // The checker follows data alone, and a signal has none.
+            if strand.awaits_receivers() && self.cargoes.is_none() {
+                let ready = self.graph.nodes.push(Node { member: strand.members[to as usize], firings: 1 });
+                self.bare_edge(ready, sender(from), 0.0, Carrier::Signal);
+            }
         }
     }
 
@@ -268,10 +365,11 @@ impl<'a> Builder<'a> {
         let inward = (strand.direction != Direction::Outward).then(|| self.nodes(strand, &|_| chunks));
         let outward = (strand.direction != Direction::Inward).then(|| self.nodes(strand, &|_| chunks));
         let (root, hops) = tree_hops(strand, edges);
-        for TreeHop { from, to, depth, is_inward } in hops {
-            let Some(node) = (if is_inward { &inward } else { &outward }) else { continue };
+        for hop in hops {
+            let Some(node) = (if hop.is_inward { &inward } else { &outward }) else { continue };
             // Chunks keep every level of the tree busy at once.
-            self.edge([node(from), node(to)], 0, share, if chunks == 1 { depth } else { 0 }, cargo(is_inward));
+            let depth = if chunks == 1 { hop.wave(strand) } else { 0 };
+            self.edge([node(hop.from), node(hop.to)], 0, share, depth, cargo(hop.is_inward));
         }
         if let (Some(inward), Some(outward)) = (inward, outward) {
             self.edge([inward(root), outward(root)], 0, share, 0, cargo(false));
@@ -279,12 +377,22 @@ impl<'a> Builder<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct TreeHop {
     pub from: u32,
     pub to: u32,
     /// The hops that must precede this one.
-    pub depth: u32,
+    depth: u32,
     pub is_inward: bool,
+    /// Messages that its sender issues at once.
+    pub fan_out: u32,
+}
+
+impl TreeHop {
+    /// Hops of one wave share their links when the buffer goes in one chunk. Channels always do.
+    pub fn wave(&self, strand: &Strand) -> u32 {
+        if strand.is_channel { 0 } else { self.depth }
+    }
 }
 
 /// The root of a tree, and its messages in the strand's direction.
@@ -295,13 +403,14 @@ pub(crate) fn tree_hops(strand: &Strand, edges: &[(u32, u32)]) -> (u32, Vec<Tree
         parents[child as usize] = Some(parent);
         children[parent as usize] += 1;
     }
+    let fan_outs = children.clone();
     // Leaves first; a node follows once all its children stand before it.
     let mut order: Vec<u32> = (0..n as u32).filter(|&node| children[node as usize] == 0).collect();
     let (mut heights, mut hops, mut next) = (vec![0; n], Vec::new(), 0);
     while let Some((node, parent)) = order.get(next).and_then(|&node| Some((node, parents[node as usize]?))) {
         next += 1;
         if strand.direction != Direction::Outward {
-            hops.push(TreeHop { from: node, to: parent, depth: heights[node as usize], is_inward: true });
+            hops.push(TreeHop { from: node, to: parent, depth: heights[node as usize], is_inward: true, fan_out: 1 });
             heights[parent as usize] = heights[parent as usize].max(heights[node as usize] + 1);
         }
         children[parent as usize] -= 1;
@@ -309,7 +418,8 @@ pub(crate) fn tree_hops(strand: &Strand, edges: &[(u32, u32)]) -> (u32, Vec<Tree
     }
     for &node in order.iter().rev().filter(|_| strand.direction != Direction::Inward) {
         let Some(parent) = parents[node as usize] else { continue };
-        hops.push(TreeHop { from: parent, to: node, depth: heights[parent as usize], is_inward: false });
+        let fan_out = fan_outs[parent as usize];
+        hops.push(TreeHop { from: parent, to: node, depth: heights[parent as usize], is_inward: false, fan_out });
         heights[node as usize] = heights[parent as usize] + 1;
     }
     (order[n - 1], hops)

@@ -4,9 +4,25 @@
 use windtunnel_base::{Picos, mix};
 use windtunnel_machine::Link;
 
+use crate::critical_path::CriticalPaths;
+
 /// Rounds away the last bits, in which like sums differ.
 pub fn tidy(value: f64) -> f64 {
     f64::from_bits((value.to_bits() + (1 << 11)) & !((1 << 12) - 1))
+}
+
+/// The time that a byte takes on a link, before any protocol's overhead.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Drain {
+    pub seconds: f64,
+    /// The link's fabric; `None` for a device's memory.
+    pub level: Option<usize>,
+}
+
+impl Drain {
+    pub fn fingerprint(self) -> u64 {
+        mix(self.seconds.to_bits(), self.level.map_or(0, |level| level as u64 + 1))
+    }
 }
 
 /// A connection as its timing sees it. Like connections are listed once.
@@ -17,30 +33,21 @@ pub(crate) struct Hop {
     pub latency: Picos,
     /// The share of the buffer in one message.
     pub share: f64,
-    /// Seconds for each byte of buffer that one message takes on its fullest link, where the messages
-    /// beside it take their turn too; and that link's fabric.
-    pub drain: f64,
-    pub drain_level: Option<usize>,
     /// Messages that its sender issues at once.
     pub fan_out: u32,
+    /// What one message takes on its fullest link for each byte of buffer, where the messages beside it take
+    /// their turn too.
+    pub drain: Drain,
+    /// The same when the buffer goes in chunks, which keep all connections of the schedule busy at once.
+    pub chunked_drain: Drain,
 }
 
 impl Hop {
-    pub fn key(&self) -> [u64; 4] {
-        let small = (self.level as u64) << 40
-            | self.drain_level.map_or(0, |level| level as u64 + 1) << 32
-            | u64::from(self.fan_out);
-        [small, self.latency.0, self.share.to_bits(), self.drain.to_bits()]
+    pub fn fingerprint(&self) -> u64 {
+        let place = (self.level as u64) << 32 | u64::from(self.fan_out);
+        let drains = [self.drain, self.chunked_drain].map(Drain::fingerprint);
+        [self.latency.0, self.share.to_bits()].into_iter().chain(drains).fold(mix(1, place), mix)
     }
-}
-
-/// What sets the length of a phase. Hops come with their number.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Pace {
-    /// Each of `steps` waits only for the step before it on the hop before it.
-    Ring { steps: u32, hops: Vec<(Hop, f64)> },
-    /// Rounds one after another, each as long as its slowest hop. A tree's rounds can overlap in chunks.
-    Rounds { rounds: Vec<Vec<(Hop, f64)>>, is_tree: bool },
 }
 
 #[derive(Clone, Debug)]
@@ -48,14 +55,16 @@ pub struct RoutedPhase {
     /// Bytes on each link for each byte of buffer, before any protocol's overhead.
     pub loads: Vec<(Link, f64)>,
     pub in_network: bool,
-    pub(crate) paces: Vec<Pace>,
-    pub(crate) fullest: Fullest,
+    pub(crate) is_tree: bool,
+    /// The outermost fabric that it crosses, if it crosses any.
+    pub(crate) top_level: Option<usize>,
+    /// The steps of its longest ring or line, or else 1.
+    pub(crate) steps: u32,
+    /// For each byte of buffer, the fullest link of each fabric and the fullest memory.
+    pub(crate) fullest: Vec<Drain>,
 }
 
-/// The seconds for each byte of buffer on the fullest link of each fabric, and of memory (`None`).
-pub(crate) type Fullest = Vec<(Option<usize>, f64)>;
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Routed {
     pub algorithm: String,
     pub phases: Vec<RoutedPhase>,
@@ -67,19 +76,17 @@ pub struct Routed {
     pub(crate) size: u32,
     pub(crate) copied_share: f64,
     /// With all phases at once.
-    pub(crate) fullest: Fullest,
+    pub(crate) fullest: Vec<Drain>,
+    pub(crate) paths: CriticalPaths,
 }
 
 impl Routed {
-    /// Equal for two groups exactly when they take the same time on an idle machine.
+    /// Two groups for which it is equal take the same time on an idle machine.
     pub fn fingerprint(&self) -> u64 {
-        let hops = |state, hops: &[(Hop, f64)]| {
-            hops.iter().flat_map(|(hop, count)| hop.key().into_iter().chain([count.to_bits()])).fold(mix(state, 1), mix)
-        };
-        let paces = self.phases.iter().flat_map(|phase| &phase.paces).fold(0, |state, pace| match pace {
-            Pace::Ring { steps, hops: ring } => hops(mix(state, (*steps).into()), ring),
-            Pace::Rounds { rounds, .. } => rounds.iter().fold(mix(state, 0), |state, round| hops(state, round)),
-        });
-        self.fabric_shares.iter().map(|&share| tidy(share).to_bits()).fold(paces, mix)
+        // Like groups may meet their fabrics in any order.
+        let of_links = |fullest: &[Drain]| fullest.iter().map(|drain| drain.fingerprint()).fold(0, u64::wrapping_add);
+        let links = self.phases.iter().map(|phase| of_links(&phase.fullest)).chain([of_links(&self.fullest)]);
+        let shares = self.fabric_shares.iter().map(|&share| tidy(share).to_bits());
+        links.chain(shares).fold(self.paths.fingerprint, mix)
     }
 }

@@ -163,9 +163,25 @@ pub struct Strand {
     pub direction: Direction,
     /// How many members' data each member holds for a block; above 1 only deep in an all-to-all.
     pub pile: f64,
+    /// Whether its connections divide their ports into fixed shares with all others of the phase.
+    pub is_channel: bool,
+    /// Whether, on the way in, its receivers have only just taken another message into the same buffer.
+    pub reuses_buffer: bool,
 }
 
 impl Strand {
+    pub(crate) fn new(members: Arc<[u32]>, region: Region, pattern: Pattern) -> Self {
+        Self {
+            members,
+            region,
+            pattern,
+            direction: Direction::Outward,
+            pile: 1.0,
+            is_channel: false,
+            reuses_buffer: false,
+        }
+    }
+
     pub(crate) fn switch_tree(
         &self,
         level: usize,
@@ -174,6 +190,15 @@ impl Strand {
     ) -> windtunnel_machine::SwitchTree {
         let [all_send, all_receive] = [Direction::Outward, Direction::Inward].map(|other| self.direction != other);
         windtunnel_machine::SwitchTree { level, devices, all_send, all_receive, is_rooted }
+    }
+
+    /// Whether a message leaves only once its receiver has reached the phase too.
+    pub fn awaits_receivers(&self) -> bool {
+        self.reuses_buffer && self.direction == Direction::Inward
+    }
+
+    pub fn is_tree(&self) -> bool {
+        matches!(self.pattern, Pattern::Tree(_))
     }
 
     /// The share of the buffer that the strand's region holds on one member.
@@ -232,9 +257,13 @@ impl Schedule {
     }
 
     pub(crate) fn one_step(kind: CollectiveKind, size: u32, algorithm: String, moves: Vec<Move>) -> Self {
-        let (pattern, direction) = (Pattern::Step(moves), Direction::Outward);
-        let strand = Strand { members: (0..size).collect(), region: Region::WHOLE, pattern, direction, pile: 1.0 };
+        let strand = Strand::new((0..size).collect(), Region::WHOLE, Pattern::Step(moves));
         Self { kind, size, algorithm, phases: vec![vec![strand]], owners: Vec::new() }
+    }
+
+    /// Whether a library would send the buffer through it in chunks, with all its phases busy at once.
+    pub fn is_pipelined(&self) -> bool {
+        self.phases.iter().flatten().any(|strand| matches!(strand.pattern, Pattern::Tree(_) | Pattern::Switch { .. }))
     }
 
     /// Whether members add up what they receive on the way in.

@@ -13,6 +13,8 @@ use crate::{ALGORITHMS, Choice, MessageGraph, OwnAlgorithm, Preferences, Routed,
 
 /// The most pieces that the library cuts a buffer into by itself to overlap the phases.
 const MAX_CHOSEN_PIECES: u32 = 64;
+/// The most chunks that these pieces make together on a tree between other phases.
+const MAX_CHUNKS_OF_PIECES: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Decision {
@@ -23,18 +25,36 @@ pub struct Decision {
     pub pieces: u32,
     /// A tree forwards each piece in this many chunks.
     pub tree_chunks: u32,
+    /// A smaller buffer takes as long as one of this size, since a library's chunk has a least size.
+    pub least_bytes: u64,
+    /// Whether pieces and chunks travel on channels, as NCCL's do, and do not share links as they happen to meet.
+    pub pipelines_on_channels: bool,
+}
+
+impl Decision {
+    /// The buffer goes in one piece.
+    pub fn whole(candidate: usize, protocol: Protocol) -> Self {
+        Self { candidate, protocol, pieces: 1, tree_chunks: 1, least_bytes: 0, pipelines_on_channels: false }
+    }
+
+    /// The factor by which chunks that are not full drain more slowly.
+    pub fn stretch(&self, bytes: u64) -> f64 {
+        if bytes > 0 && bytes < self.least_bytes { self.least_bytes as f64 / bytes as f64 } else { 1.0 }
+    }
 }
 
 #[derive(Clone)]
 enum Recipe {
     BuiltIn(Choice),
+    /// A broadcast or a reduce as an all-reduce, to which all but a broadcast's root bring zeros.
+    AllReduce(Choice),
     Own(Arc<OwnAlgorithm>),
 }
 
 impl PartialEq for Recipe {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::BuiltIn(a), Self::BuiltIn(b)) => a == b,
+            (Self::BuiltIn(a), Self::BuiltIn(b)) | (Self::AllReduce(a), Self::AllReduce(b)) => a == b,
             (Self::Own(a), Self::Own(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
@@ -92,6 +112,11 @@ impl<'a> Candidates<'a> {
         match (self.pairs, recipe) {
             (Some(pairs), _) => Ok(Schedule::pairs(self.site.devices.len() as u32, pairs)),
             (None, Recipe::BuiltIn(choice)) => choice.schedule(kind, self.site),
+            (None, Recipe::AllReduce(choice)) => {
+                let mut schedule = choice.schedule(AllReduce, self.site)?;
+                schedule.algorithm += " (as an all-reduce)";
+                Ok(schedule)
+            }
             (None, Recipe::Own(own)) => Ok(own.outline()),
         }
     }
@@ -134,7 +159,7 @@ impl<'a> Selector<'a> {
             }
             let candidate = group.route(&mut self.router, kind, &Recipe::Own(own.clone()))?;
             let protocols = self.protocols(kind, group.routed(candidate))?;
-            let with = |protocol| Decision { candidate, protocol, pieces: 1, tree_chunks: 1 };
+            let with = |protocol| Decision::whole(candidate, protocol);
             // Its outline is one step, so the waits of the other steps are added.
             let seconds = |protocol| {
                 let timing = group.routed(candidate).timing(self.cluster.machine(), &with(protocol), bytes);
@@ -172,7 +197,7 @@ impl<'a> Selector<'a> {
     ) -> Result<(f64, Recipe, Decision)> {
         let wish = self.preferences.wish_for(kind, group.site.devices.len() as u32, bytes);
         let (mut best, mut first_refusal) = (None::<(f64, Recipe, Decision)>, None);
-        for choice in self.choices(group.site, kind, wish).into_iter().map(Recipe::BuiltIn) {
+        for choice in self.recipes(group.site, kind, wish) {
             let options = group.route(&mut self.router, kind, &choice);
             let (candidate, protocols) =
                 match options.and_then(|candidate| Ok((candidate, self.protocols(kind, group.routed(candidate))?))) {
@@ -184,8 +209,7 @@ impl<'a> Selector<'a> {
                 };
             let routed = group.routed(candidate);
             for protocol in protocols {
-                for (pieces, tree_chunks) in self.cuts(routed, bytes) {
-                    let decision = Decision { candidate, protocol, pieces, tree_chunks };
+                for decision in self.cuts(routed, Decision::whole(candidate, protocol), bytes) {
                     let seconds = routed.timing(machine, &decision, bytes).seconds;
                     if best.as_ref().is_none_or(|best| seconds < best.0 * (1.0 - 1e-9)) {
                         best = Some((seconds, choice.clone(), decision));
@@ -194,6 +218,24 @@ impl<'a> Selector<'a> {
             }
         }
         best.ok_or_else(|| first_refusal.expect("every kind has a candidate"))
+    }
+
+    fn recipes(&self, site: Site, kind: CollectiveKind, wish: Option<&Wish>) -> Vec<Recipe> {
+        let mut recipes: Vec<Recipe> = self.choices(site, kind, wish).into_iter().map(Recipe::BuiltIn).collect();
+        let is_open = match wish {
+            Some(Wish::BuiltIn(_)) => false,
+            Some(Wish::Best) => true,
+            _ => self.cluster.machine().library.selection != Selection::Nccl,
+        };
+        if is_open && matches!(kind, Broadcast | Reduce) && site.devices.len() > 1 {
+            let top = site.top_level(site.positions());
+            // A tree leaves most links of a grid idle. JAX on TPUs sums instead, which keeps all of them busy.
+            if (0..=top).any(|level| self.cluster.grid(level).is_some_and(|grid| !grid.is_complete)) {
+                let along_axes = usual_choice(self.cluster, top, AllReduce);
+                recipes.extend([Recipe::BuiltIn(along_axes.clone()), Recipe::AllReduce(along_axes)]);
+            }
+        }
+        recipes
     }
 
     fn choices(&self, site: Site, kind: CollectiveKind, wish: Option<&Wish>) -> Vec<Choice> {
@@ -239,21 +281,53 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// The (pieces, tree chunks) to choose from.
-    fn cuts(&self, routed: &Routed, bytes: u64) -> Vec<(u32, u32)> {
-        let counts = match (self.preferences.chunks, self.cluster.machine().library.chunk_size) {
-            (Some(chunks), _) => vec![chunks],
-            (None, Some(smallest)) if routed.has_tree() || routed.phases.iter().any(|phase| phase.in_network) => {
-                let most = if routed.is_one_tree() { MAX_CHUNKS } else { MAX_CHOSEN_PIECES };
-                (0..=most.ilog2())
-                    .map(|bit| 1 << bit)
-                    .filter(|&count| count == 1 || bytes / u64::from(count) >= smallest)
-                    .collect()
-            }
-            _ => vec![1],
-        };
-        counts.into_iter().map(|count| if routed.is_one_tree() { (1, count) } else { (count, 1) }).collect()
+    /// The ways to cut the buffer that there are to choose from.
+    fn cuts(&self, routed: &Routed, whole: Decision, bytes: u64) -> Vec<Decision> {
+        let library = &self.cluster.machine().library;
+        let whole =
+            Decision { pipelines_on_channels: library.selection == Selection::Nccl && routed.is_pipelined(), ..whole };
+        match (self.preferences.chunks, library.chunk_size) {
+            (Some(tree_chunks), _) if routed.is_one_tree() => vec![Decision { tree_chunks, ..whole }],
+            (Some(pieces), _) => vec![Decision { pieces, ..whole }],
+            (None, Some(chunk_size)) if routed.is_pipelined() => library_cuts(routed, whole, bytes, chunk_size),
+            _ => vec![whole],
+        }
     }
+}
+
+/// The cuts, in powers of two, that a library with a least `chunk_size` would weigh.
+fn library_cuts(routed: &Routed, whole: Decision, bytes: u64, chunk_size: u64) -> Vec<Decision> {
+    let has_one_tree = routed.tree_phases() == 1;
+    let most = match has_one_tree {
+        true if routed.is_one_tree() => MAX_CHUNKS,
+        true => MAX_CHUNKS_OF_PIECES,
+        false => MAX_CHOSEN_PIECES,
+    };
+    let when_full = |count: u32| chunk_size.saturating_mul(count.into());
+    // A count is open before its chunks are full, at the price of full ones. Otherwise the time would drop at
+    // the size where it opens.
+    let counts: Vec<u32> = powers_of_two(most).skip(1).filter(|&count| bytes > when_full(count / 2)).collect();
+    let cut = |count: u32, pieces: u32| Decision {
+        pieces,
+        tree_chunks: count / pieces,
+        least_bytes: when_full(count),
+        ..whole
+    };
+    let mut cuts = vec![whole];
+    if has_one_tree {
+        // A tree only gains from more chunks as long as they are full, so the last two counts are enough.
+        let most_pieces = if routed.is_one_tree() { 1 } else { MAX_CHOSEN_PIECES };
+        for &count in &counts[counts.len().saturating_sub(2)..] {
+            cuts.extend(powers_of_two(count.min(most_pieces)).map(|pieces| cut(count, pieces)));
+        }
+    } else {
+        cuts.extend(counts.into_iter().map(|count| cut(count, count)));
+    }
+    cuts
+}
+
+fn powers_of_two(most: u32) -> impl Iterator<Item = u32> {
+    (0..=most.ilog2()).map(|bit| 1 << bit)
 }
 
 fn usual_choice(cluster: &Cluster, top: usize, kind: CollectiveKind) -> Choice {

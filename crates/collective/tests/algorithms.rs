@@ -53,7 +53,7 @@ fn check_all(cluster: &Cluster, devices: &[u32]) -> usize {
             built += 1;
             if !schedule.algorithm.contains("in-network") {
                 // The two lowerings move the same bytes.
-                let decision = Decision { candidate: 0, protocol: Protocol::Simple, pieces: 2, tree_chunks: 3 };
+                let decision = Decision { pieces: 2, tree_chunks: 3, ..Decision::whole(0, Protocol::Simple) };
                 let graph = MessageGraph::new(&schedule, &decision).unwrap();
                 let remote =
                     graph.edges.values().filter(|edge| graph.nodes[edge.from].member != graph.nodes[edge.to].member);
@@ -77,6 +77,15 @@ fn whole_machines_and_their_first_devices() {
 }
 
 #[test]
+fn members_that_share_a_router_fill_no_box() {
+    // On tiles of 25 in rows of three, such groups touch two rows and two columns, but only two tiles.
+    let cluster = Cluster::new(&load("dojo", &[]).unwrap(), 128).unwrap();
+    for first in 64..72 {
+        assert!(check_all(&cluster, &[first, first + 8, first + 16, first + 24]) > 100);
+    }
+}
+
+#[test]
 fn a_grid_ring_steps_between_neighbours() {
     for shape in ["4x4", "3x4", "2x3x5", "6x2"] {
         let settings = [format!("fabric.scale_up.shape={shape}"), "fabric.scale_up.wrap_from=99".into()];
@@ -97,6 +106,18 @@ proptest! {
     #[test]
     fn scattered_groups_out_of_order(machine in 0..6usize, devices in prop::sample::subsequence(Vec::from_iter(0..DEVICES), 2..14).prop_shuffle()) {
         prop_assert!(check_all(&clusters()[machine], &devices) > 100);
+    }
+
+    #[test]
+    fn strided_groups_on_grids_of_grids(
+        machine in prop::sample::select(vec!["dojo", "tpu-v3"]),
+        size in 2..7u32,
+        stride in 1..30u32,
+        first in 0..50u32,
+    ) {
+        let cluster = Cluster::new(&load(machine, &[]).unwrap(), 200).unwrap();
+        let devices: Vec<u32> = (0..size).map(|index| first + index * stride).collect();
+        prop_assert!(check_all(&cluster, &devices) > 100);
     }
 
     #[test]

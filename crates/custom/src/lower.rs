@@ -66,6 +66,7 @@ pub fn lower(program: &Program, checked: &Checked) -> MessageGraph {
                 lag: 0,
                 share,
                 reduces: false,
+                turns_round: false,
                 wave,
                 connection,
                 carrier: windtunnel_collective::Carrier::Message,

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use windtunnel_base::{Diagnostic, Id, Lists, Result};
-use windtunnel_collective::{Candidates, EdgeId, MessageGraph, NodeId, Selector, Site};
+use windtunnel_collective::{Candidates, Carrier, Edge, EdgeId, MessageGraph, NodeId, Selector, Site};
 use windtunnel_graph::Graph;
 use windtunnel_graph::ranks::{Call, End, MAX_NODES, Node, Step, Tag, Unrolled, Unroller, in_order, sinks};
 use windtunnel_machine::{Cluster, Machine};
@@ -106,12 +106,17 @@ impl<'a> Lowerer<'a, '_> {
         let decision = self.selector.decide(&mut candidates, call.kind, call.bytes)?;
         let graph = candidates.message_graph(&decision)?;
         let nodes = graph.nodes.len();
+        // A signal between two members is a receiver's readiness, for which a trace has no operation.
+        let is_kept = |edge: &Edge| {
+            edge.carrier != Carrier::Signal || graph.nodes[edge.from].member == graph.nodes[edge.to].member
+        };
+        let edges = || graph.edges.iter().filter(|(_, edge)| is_kept(edge));
         Ok(Algorithm {
             nodes_of_member: Lists::new(devices.len(), || {
                 graph.nodes.iter().map(|(id, node)| (node.member as usize, id))
             }),
-            inputs: Lists::new(nodes, || graph.edges.iter().map(|(id, edge)| (edge.to.index(), id))),
-            outputs: Lists::new(nodes, || graph.edges.iter().map(|(id, edge)| (edge.from.index(), id))),
+            inputs: Lists::new(nodes, || edges().map(|(id, edge)| (edge.to.index(), id))),
+            outputs: Lists::new(nodes, || edges().map(|(id, edge)| (edge.from.index(), id))),
             gates: Lists::new(nodes, || graph.gates.iter().map(|&(before, after)| (after.index(), before))),
             graph,
         })

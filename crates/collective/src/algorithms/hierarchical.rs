@@ -94,5 +94,9 @@ fn uneven_all_reduce(task: &Task, inner: Flat, outer: Flat) -> Result<Vec<Phase>
         let region = Region { blocks: Span { start: pair[0], length: pair[1] - pair[0] }, ..task.region };
         alongside(&mut across, outer(&Task { members: holders, region, ..task.clone() })?);
     }
+    // Small nodes are ready early, so any hops of the trees may meet on a port, whatever their depths.
+    for strand in across.iter_mut().flatten().filter(|strand| strand.is_tree()) {
+        strand.is_channel = true;
+    }
     Ok([inside_nodes(ReduceScatter)?, across, inside_nodes(AllGather)?].concat())
 }

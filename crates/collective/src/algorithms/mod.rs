@@ -13,7 +13,7 @@ use windtunnel_base::{Diagnostic, Result, did_you_mean};
 use windtunnel_graph::CollectiveKind::{self, *};
 use windtunnel_machine::Cluster;
 
-use crate::schedule::{Direction, Pattern, Phase, Region, Schedule, Strand, backwards, there_and_back};
+use crate::schedule::{Pattern, Phase, Region, Schedule, Strand, backwards, there_and_back};
 
 /// A group, and where it runs.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl Task<'_> {
     }
 
     fn strand(&self, pattern: Pattern) -> Strand {
-        Strand { members: self.members.clone(), region: self.region, pattern, direction: Direction::Outward, pile: 1.0 }
+        Strand::new(self.members.clone(), self.region, pattern)
     }
 
     /// The kind that this one is the reverse or the double of.

@@ -28,9 +28,19 @@ impl Factor {
     }
 }
 
-/// Whether each combination of digits belongs to exactly one of `size` positions, given that no two share one.
+/// Whether each combination of digits belongs to exactly one of `size` positions.
 pub fn is_complete<'a>(factors: impl IntoIterator<Item = &'a Factor>, size: usize) -> bool {
-    factors.into_iter().try_fold(1usize, |product, factor| product.checked_mul(factor.size)) == Some(size)
+    let factors: Vec<&Factor> = factors.into_iter().collect();
+    if factors.iter().try_fold(1usize, |product, factor| product.checked_mul(factor.size)) != Some(size) {
+        return false;
+    }
+    // The count alone can fit by chance, where some members share a router and other routers have none.
+    let mut is_taken = vec![false; size];
+    (0..size).all(|position| {
+        let combination =
+            factors.iter().fold(0, |combination, factor| combination * factor.size + factor.digits[position] as usize);
+        !std::mem::replace(&mut is_taken[combination], true)
+    })
 }
 
 /// Gives each lane a slice of the buffer. A lane's factors stand in the order in which a

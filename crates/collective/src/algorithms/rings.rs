@@ -12,6 +12,7 @@ fn chain(order: &[u32]) -> Vec<(u32, u32)> {
 }
 
 fn lower(task: &Task, rings: Vec<Rings>) -> Vec<Phase> {
+    let is_channel = rings.iter().any(|rings| rings.lanes > 1);
     let patterns: Vec<Pattern> = match task.outward_kind() {
         Broadcast => (rings.iter().flat_map(|rings| (0..rings.lanes).map(|lane| rings.lane(lane))))
             .map(|mut order| {
@@ -23,10 +24,11 @@ fn lower(task: &Task, rings: Vec<Rings>) -> Vec<Phase> {
         _ => rings.into_iter().map(Pattern::Ring).collect(),
     };
     let lanes = patterns.len();
-    let strands = patterns
-        .into_iter()
-        .enumerate()
-        .map(|(lane, pattern)| Strand { region: task.region.lane(lane, lanes), ..task.strand(pattern) });
+    let strands = patterns.into_iter().enumerate().map(|(lane, pattern)| Strand {
+        region: task.region.lane(lane, lanes),
+        is_channel,
+        ..task.strand(pattern)
+    });
     task.orient(vec![strands.collect()])
 }
 
@@ -89,7 +91,11 @@ pub fn over_grid(task: &Task) -> Result<Vec<Phase>> {
     let places = tour(&grid, &routers);
     let mut order = in_order(task);
     order.sort_by_key(|&member| (task.device(member) / cluster.domain_size(level), places[member as usize]));
-    Ok(both_ways(task, order))
+    let mut phases = both_ways(task, order);
+    for strand in phases.iter_mut().flatten() {
+        strand.is_channel = true;
+    }
+    Ok(phases)
 }
 
 /// Each router's place on a closed tour of the box that they span, on which neighbours follow each

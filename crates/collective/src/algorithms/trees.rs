@@ -14,7 +14,7 @@ pub fn binomial(task: &Task) -> Result<Vec<Phase>> {
             let subtree = Span::parts(to, distance.min(n - to), n);
             Move::new(from, to, if task.outward_kind() == Scatter { subtree } else { Span::WHOLE })
         });
-        vec![task.strand(Pattern::Step(moves.collect()))]
+        vec![Strand { reuses_buffer: distance > 1, ..task.strand(Pattern::Step(moves.collect())) }]
     };
     Ok(task.orient((0..=(n - 1).ilog2()).rev().map(|bit| round(1 << bit)).collect()))
 }

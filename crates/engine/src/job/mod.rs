@@ -360,15 +360,10 @@ impl<'a> Running<'a> {
             latency += costs.latency(level, connection.latency, bytes, connection.fan_out);
             bytes *= costs.padding(level, bytes);
         }
+        let pace = self.plan.cast.plans[plan].script.and_then(|script| self.plan.cast.scripts[script].graph.pace(edge));
+        let max_rate = pace.map_or(f64::INFINITY, |pace| 1.0 / (pace.seconds * costs.overhead(pace.level)));
         let named = |transfer| self.id_of(Carried::Transfer(transfer), shared);
-        Message {
-            id: named(id),
-            path: connection.path,
-            bytes,
-            latency,
-            max_rate: f64::INFINITY,
-            follows: follows.map(named),
-        }
+        Message { id: named(id), path: connection.path, bytes, latency, max_rate, follows: follows.map(named) }
     }
 
     #[inline]

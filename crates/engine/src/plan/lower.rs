@@ -3,8 +3,7 @@
 use rustc_hash::FxHashMap;
 use windtunnel_base::{IdVec, Picos, Result, mix};
 use windtunnel_collective::{
-    Candidates, Carrier, Decision, Edge, EdgeId, MessageGraph, RECEIVER_ACCESSES, REDUCER_ACCESSES, Routed, Selector,
-    Site, tidy,
+    Candidates, Carrier, Decision, Drain, Edge, EdgeId, MessageGraph, Routed, Selector, Site, tidy,
 };
 use windtunnel_graph::Graph;
 use windtunnel_machine::{Cluster, Link, Route, SwitchTree};
@@ -20,8 +19,8 @@ pub struct Wire {
     pub latency: Picos,
     /// Connections that leave its node.
     pub fan_out: u32,
-    /// For its slowest link, seconds a byte when its wave has the machine to itself; and that link's fabric.
-    pub solo: (f64, Option<usize>),
+    /// A byte on its slowest link, when its wave has the machine to itself.
+    pub solo: Drain,
     loads: std::ops::Range<usize>,
 }
 
@@ -50,13 +49,16 @@ impl WiredGraph {
         &self.loads[self.wires[edge].loads.clone()]
     }
 
-    fn new(graph: MessageGraph, site: Site, selector: &Selector) -> Result<Self> {
-        let (mut route, mut loads, mut wires) = (Route::default(), Vec::new(), IdVec::default());
+    fn new(graph: MessageGraph, site: Site, selector: &Selector, slowdown: Slowdown) -> Result<Self> {
+        let mut route = Route::default();
+        let mut loads = Vec::new();
+        let mut wires = IdVec::default();
         let mut fan_outs: IdVec<_, u32> = IdVec::filled(0, graph.nodes.len());
-        graph.edges.values().for_each(|edge| fan_outs[edge.from] += 1);
-        let mut sharers: FxHashMap<(u32, Link), f64> = FxHashMap::default();
+        for edge in graph.edges.values().filter(|edge| edge.carrier != Carrier::Signal) {
+            fan_outs[edge.from] += 1;
+        }
         for edge in graph.edges.values() {
-            let (first, accesses) = (loads.len(), if edge.reduces { REDUCER_ACCESSES } else { RECEIVER_ACCESSES });
+            let first = loads.len();
             let mut add = |link, weight| loads.push((link, tidy(weight)));
             let (level, latency) = match ends_of(&graph, edge, |member| site.devices[member as usize]) {
                 None => (None, Picos::ZERO),
@@ -65,29 +67,87 @@ impl WiredGraph {
                     site.cluster.route(from, to, &mut route)?;
                     route
                         .loads()
-                        .chain(selector.router.memory_loads(from, to, accesses))
+                        .chain(selector.router.memory_loads(from, to, edge.receiver_accesses()))
                         .for_each(|load| add(load.0, load.1));
                     (Some(route.fabrics.ilog2() as usize), route.latency)
                 }
             };
-            loads[first..].iter().for_each(|&(link, weight)| *sharers.entry((edge.wave, link)).or_default() += weight);
-            wires.push(Wire {
-                level,
-                latency,
-                fan_out: fan_outs[edge.from],
-                solo: (0.0, None),
-                loads: first..loads.len(),
-            });
+            let fan_out = fan_outs[edge.from];
+            wires.push(Wire { level, latency, fan_out, solo: Drain::default(), loads: first..loads.len() });
         }
-        for (wire, edge) in wires.values_mut().zip(graph.edges.values()) {
-            let seconds = |&(link, _): &(Link, f64)| {
-                (tidy(sharers[&(edge.wave, link)] / site.cluster.bandwidth(link)), site.cluster.level_of(link))
-            };
-            wire.solo =
-                loads[wire.loads.clone()].iter().map(seconds).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
-        }
-        Ok(Self { graph, wires, loads })
+        let mut wired = Self { graph, wires, loads };
+        wired.share_links(site.cluster, slowdown);
+        Ok(wired)
     }
+
+    /// Works out what each edge gets of its links beside the others of its wave, and holds channels to that on
+    /// the links that a library knows of. Sharing between switches is left to the network.
+    fn share_links(&mut self, cluster: &Cluster, slowdown: Slowdown) {
+        let Self { graph, wires, loads } = self;
+        // Channels get shares by the bytes that they have to move, and other messages equal ones.
+        let claim = |edge: &Edge| match graph.has_channels {
+            true => edge.share * f64::from(graph.nodes[edge.from].firings),
+            false => 1.0,
+        };
+        let mut claims: FxHashMap<(u32, Link), f64> = FxHashMap::default();
+        for (wire, edge) in wires.values().zip(graph.edges.values()) {
+            for &(link, weight) in &loads[wire.loads.clone()] {
+                *claims.entry((edge.wave, link)).or_default() += weight * claim(edge);
+            }
+        }
+        let mut paces = IdVec::default();
+        for (wire, edge) in wires.values_mut().zip(graph.edges.values()) {
+            let loads = &loads[wire.loads.clone()];
+            let sharers = |link: Link| tidy(claims[&(edge.wave, link)] / claim(edge));
+            let drain = |link: Link, factor: f64| Drain {
+                seconds: tidy(factor * sharers(link) / cluster.bandwidth(link)),
+                level: cluster.level_of(link),
+            };
+            wire.solo = slowest(loads.iter().map(|load| drain(load.0, 1.0))).unwrap_or_default();
+            if graph.has_channels {
+                let known = known_links(cluster, edge, loads);
+                let is_held = slowdown.stretch > 1.0 || known.iter().any(|&(link, weight)| sharers(link) > weight);
+                let pace = slowest(known.iter().map(|&(link, _)| drain(link, slowdown.on(cluster.level_of(link)))));
+                paces.push(pace.filter(|_| is_held));
+            }
+        }
+        graph.paces = paces;
+    }
+}
+
+/// What makes a call's channels slower than their share of a port under its protocol.
+#[derive(Clone, Copy, PartialEq)]
+struct Slowdown {
+    /// See [`Decision::stretch`].
+    stretch: f64,
+    /// The share of the protocol's bandwidth that the algorithm reaches.
+    efficiency: f64,
+}
+
+impl Slowdown {
+    /// The factor on a link of fabric `level`, or in memory.
+    fn on(self, level: Option<usize>) -> f64 {
+        level.map_or(self.stretch, |_| self.stretch / self.efficiency)
+    }
+}
+
+fn slowest(drains: impl Iterator<Item = Drain>) -> Option<Drain> {
+    drains.max_by(|a, b| a.seconds.total_cmp(&b.seconds))
+}
+
+/// The links that a library knows a message to cross: the memory and the port at each end, and its way over a grid
+/// unless that is spread. A pass through switches has a port at every member.
+fn known_links(cluster: &Cluster, edge: &Edge, loads: &[(Link, f64)]) -> Vec<(Link, f64)> {
+    if edge.carrier != Carrier::Message {
+        return loads.to_vec();
+    }
+    let level = |load: &(Link, f64)| cluster.level_of(load.0);
+    let memory = loads.iter().copied().filter(|load| level(load).is_none());
+    let whole: Vec<_> = loads.iter().copied().filter(|load| level(load).is_some() && load.1 == 1.0).collect();
+    let is_port = |place: usize| place == 0 || place + 1 == whole.len();
+    let is_on_grid = |load: &(Link, f64)| level(load).is_some_and(|level| cluster.grid(level).is_some());
+    let known = whole.iter().enumerate().filter(|&(place, load)| is_port(place) || is_on_grid(load));
+    known.map(|(_, &load)| load).chain(memory).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -168,9 +228,11 @@ fn lower(
         let routed = used.iter().position(|entry| entry.0 == decision.candidate).unwrap_or(used.len());
         used.extend((routed == used.len()).then_some((decision.candidate, false)));
         used[routed].1 |= !by_messages;
-        let cut = (routed, decision.pieces, decision.tree_chunks);
+        let efficiency = candidates.routed(decision.candidate).costs(cluster.machine(), decision.protocol).efficiency;
+        let slowdown = Slowdown { stretch: decision.stretch(call.bytes), efficiency };
+        let cut = (routed, decision.pieces, decision.tree_chunks, slowdown);
         if by_messages && !cuts.contains(&cut) {
-            graphs.push(WiredGraph::new(candidates.message_graph(&decision)?, site, selector)?);
+            graphs.push(WiredGraph::new(candidates.message_graph(&decision)?, site, selector, slowdown)?);
             cuts.push(cut);
         }
         let graph = cuts.iter().position(|known| *known == cut).filter(|_| by_messages);

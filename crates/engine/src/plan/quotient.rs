@@ -39,6 +39,7 @@ impl Quotient<'_, '_> {
     pub fn script(&self, wired: &WiredGraph, index: usize, party: &Party) -> (Script, IdVec<EdgeId, EdgeId>) {
         let (full, mut graph) = (&wired.graph, MessageGraph::default());
         graph.awaits_deliveries = full.awaits_deliveries;
+        graph.has_channels = full.has_channels;
         let colour = |item| self.partition.of_graph(party.communicator, index, item).0;
         let mut known = FxHashMap::default();
         let class_of = |(id, node): (NodeId, &Node)| {
@@ -52,6 +53,9 @@ impl Quotient<'_, '_> {
             if *known.entry(edge_colour(id)).or_insert(originals.len()) == originals.len() {
                 let connection = EdgeId::new(known[&edge_colour(edge.connection)]);
                 graph.edges.push(Edge { from: nodes[edge.from], to: nodes[edge.to], connection, ..*edge });
+                if full.has_channels {
+                    graph.paces.push(full.paces[id]);
+                }
                 originals.push(id);
             }
         }
@@ -74,8 +78,8 @@ impl Quotient<'_, '_> {
         let (_, flows) =
             self.partition.of_graph(party.communicator, index, (wired.graph.nodes.len() + edge.index()) as u32);
         self.atlas.load(wired.loads(edge), |link| self.partition.link(link), flows, costs);
-        let (seconds, level) = wired.wires[edge].solo;
-        let path = self.atlas.finish_path(1.0 / (seconds * costs.overhead(level)));
+        let solo = wired.wires[edge].solo;
+        let path = self.atlas.finish_path(1.0 / (solo.seconds * costs.overhead(solo.level)));
         self.atlas.direct(path, wired.loads(edge), costs, || ends_of(&wired.graph, &wired.graph.edges[edge], device));
         path
     }

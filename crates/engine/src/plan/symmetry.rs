@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use windtunnel_base::{Id, Result, mix};
-use windtunnel_collective::{Carrier, RECEIVER_ACCESSES, tidy};
+use windtunnel_collective::{Carrier, Drain, RECEIVER_ACCESSES, tidy};
 use windtunnel_machine::{Cluster, FaultyLinks, Link, Route};
 use windtunnel_runtime::{Call, CommunicatorId, Origins, Wiring};
 
@@ -134,23 +134,20 @@ impl Builder<'_> {
             counts[node.member as usize] += 1;
             mark(Sort::Node, [index, counts[node.member as usize], node.firings.into()])
         }));
-        let first_edge =
-            self.structure.add_vertices(graph.edges.values().zip(wired.wires.values()).map(|(edge, wire)| {
-                let [level, solo_level] =
-                    [wire.level, wire.solo.1].map(|level| level.map_or(0, |level| level as u64 + 1));
-                let share = tidy(edge.share).to_bits();
-                mark(
-                    Sort::Edge,
-                    [
-                        u64::from(edge.lag) << 1 | u64::from(edge.carrier == Carrier::Message),
-                        share,
-                        level,
-                        wire.latency.0,
-                        wire.solo.0.to_bits(),
-                        solo_level,
-                    ],
-                )
-            }));
+        let first_edge = self.structure.add_vertices(graph.edges.iter().map(|(id, edge)| {
+            let wire = &wired.wires[id];
+            mark(
+                Sort::Edge,
+                [
+                    u64::from(edge.lag) << 1 | u64::from(edge.carrier == Carrier::Message),
+                    tidy(edge.share).to_bits(),
+                    wire.level.map_or(0, |level| level as u64 + 1),
+                    wire.latency.0,
+                    wire.solo.fingerprint(),
+                    graph.pace(id).map_or(0, Drain::fingerprint),
+                ],
+            )
+        }));
         for (id, node) in graph.nodes.iter() {
             self.structure.add_edge(first_node + id.0, vertex, 0);
             self.structure.add_edge(first_node + id.0, members[node.member as usize], 0);

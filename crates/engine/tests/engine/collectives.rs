@@ -1,5 +1,8 @@
 //! Algorithms and protocols against their closed forms, in both lowerings and on both networks that have no packets.
 
+#[path = "lowerings.rs"]
+mod lowerings;
+
 use crate::{machine, run};
 use windtunnel_engine::{Lowering, Outcome, Settings};
 use windtunnel_network::{ANALYTIC, FLOW};
@@ -106,6 +109,38 @@ fn chunks_fill_a_pipeline() {
     for outcome in outcomes("all-reduce", "double-binary-tree", &[""], 512) {
         let ratio = outcome.time.seconds() * 1e6 / (2.0 * BUFFER);
         assert!((1.0..1.03).contains(&ratio), "{ratio}");
+    }
+}
+
+#[test]
+fn a_channel_keeps_to_its_share_of_a_port() {
+    // Three of four rings share each link inside a node, and each has a NIC to itself. The longest path on a ring
+    // leaves out one of its four hops between nodes.
+    let fabrics = ["size = 4; latency = '1 ms'", "latency = '1 ms'"];
+    let message = BUFFER / 16.0 / 4.0;
+    assert_takes("all-gather", "multi-ring", &fabrics, 1, 12.0 * (2000.0 + 3.0 * message) + 3.0 * (2000.0 + message));
+}
+
+#[test]
+fn near_messages_drain_while_far_ones_are_on_their_way() {
+    // The last link is busy from the arrival of the nearest message on.
+    let line = ["topology = 'mesh'; shape = [16]; latency = '100 us'"];
+    let times = outcomes("gather", "direct", &line, 1).into_iter().map(|outcome| outcome.time.seconds() * 1e6);
+    // As messages, the analytic network gives each a fixed share, and so cannot show this.
+    for time in times.enumerate().filter(|(way, _)| *way != 1).map(|(_, time)| time) {
+        assert!((time - (100.0 + BUFFER * 15.0 / 16.0)).abs() < 1e-3, "{time}");
+    }
+}
+
+#[test]
+fn a_member_that_sits_out_the_first_rounds_still_pays_the_start() {
+    // Member 8 is alone in its node, and sends once the root has taken the three rounds of its own.
+    let machine = machine(&["size = 8; bandwidth = '1 TB/s'; latency = 0", "startup = '5 ms'"], "");
+    for lowering in [Lowering::Phases, Lowering::Messages] {
+        let mut settings = Settings { lowering, ..Settings::default() };
+        settings.preferences.add_algorithm(None, "binomial-tree").unwrap();
+        let time = run(9, "program p { reduce bytes=1MB }", &machine, &settings).unwrap().time.seconds() * 1e6;
+        assert!((time - (5000.0 + 3.0 + 2.0 + 1000.0)).abs() < 1e-3, "{time}");
     }
 }
 

@@ -159,11 +159,22 @@ fn the_flow_model_agrees_where_nothing_contends() {
         ("reduce-scatter", "in-network", &sharp),
         ("broadcast", "in-network", &sharp),
         ("reduce", "in-network", &sharp),
+        ("reduce", "binomial-tree", TREE),
+        ("all-reduce", "double-binary-tree", ""),
     ] {
         let fluid = collective(kind, algorithm, keys, Settings { lowering: Lowering::Messages, ..on(&FLOW) });
         let packets = collective(kind, algorithm, keys, on(&PACKET));
         assert!((packets / fluid - 1.0).abs() < 0.03, "{kind} by {algorithm}: {packets} against {fluid}");
     }
+}
+
+#[test]
+fn full_buffers_are_what_slows_an_all_to_all_on_a_grid() {
+    let mesh = "topology = 'mesh'; shape = [2, 8]";
+    let fluid = collective("all-to-all", "direct", mesh, on(&FLOW));
+    let packets = |keys: &str| collective("all-to-all", "direct", &format!("{mesh}; {keys}"), on(&PACKET));
+    assert!(packets("") > 1.1 * fluid, "{} against {fluid}", packets(""));
+    assert_within(packets("packet.buffer = '1 GB'"), fluid, 0.03);
 }
 
 #[test]
