@@ -11,8 +11,18 @@ export interface Step {
   time_s: number;
 }
 
+/** All the time that one place in the source has on the critical path. */
+export interface Operation {
+  /** That of its main cause. */
+  step: Step;
+  lesser_steps: Step[];
+  time_s: number;
+}
+
 export interface Run {
   file: string;
+  picked?: string;
+  placement: string;
   machine: string;
   devices: number;
   time_s: number;
@@ -24,7 +34,7 @@ export interface Run {
   memory_capacity_bytes: number;
   fits: boolean;
   bytes_sent: number;
-  throughput?: { tokens_per_s?: number; mfu: number };
+  throughput?: { samples_per_s: number; tokens_per_s?: number; mfu: number };
   findings: string[];
   causes: { cause: string; fabric?: string; time_s: number }[];
   critical_path: Step[];
@@ -78,6 +88,7 @@ export interface Report {
   version: string;
   run: Run;
   cause_names: string[];
+  operations: Operation[];
   timeline: Timeline;
   roofline: Roofline;
   traffic: Traffic;

@@ -1,5 +1,8 @@
 // Quantities as the command line prints them.
 
+/** Stands for a figure that there is no way to tell, such as the memory of a trace. */
+export const NOT_KNOWN = "not known";
+
 function scaled(value: number, units: [number, string][], digits: number): string {
   const [factor, unit] = units.find(([factor]) => value >= factor * 0.99995) ?? units.at(-1) ?? [1, ""];
   return `${Number((value / factor).toPrecision(digits))} ${unit}`.trim();
@@ -27,6 +30,11 @@ export function seconds(value: number, digits = 4): string {
         ],
         digits,
       );
+}
+
+/** A workload that says nothing of its memory has a peak of 0. */
+export function peakMemory(bytes: number): string {
+  return bytes > 0 ? si(bytes, "B") : NOT_KNOWN;
 }
 
 export function percent(share: number): string {

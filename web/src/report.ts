@@ -2,11 +2,11 @@
 
 import type { Report } from "./data";
 import { html, pair } from "./dom";
-import { count, fileName } from "./format";
+import { count } from "./format";
 import { memory, roofline } from "./views/device";
 import { fabric, hottestLinks, matrix } from "./views/network";
 import { causes, operations, sensitivities } from "./views/path";
-import { breakdown, figures, findings, inputs, warnings } from "./views/summary";
+import { breakdown, figures, findings, inputs, remarks, titleOf, warnings } from "./views/summary";
 import { timeline } from "./views/timeline";
 
 const report = JSON.parse(document.getElementById("data")?.textContent ?? "") as Report;
@@ -19,12 +19,13 @@ document.body.append(
     html(
       "header",
       {},
-      html("h1", { title: run.file }, `${fileName(run.file)} on ${fileName(run.machine)}`),
+      html("h1", { title: run.file }, titleOf(run)),
       html(
         "p",
         { class: "note" },
         `${count(run.devices, "device")}, ${run.inputs.network} network. Predicted by Windtunnel ${report.version}.`,
       ),
+      ...remarks(run),
     ),
     figures(run),
     findings(run),
@@ -32,7 +33,7 @@ document.body.append(
     pair(causes(run, report.cause_names), sensitivities(run)),
     breakdown(run),
     timeline(report.timeline),
-    operations(run),
+    operations(report.operations, run),
     pair(roofline(report.roofline, run), memory(report.timeline, run)),
     pair(matrix(report.traffic), hottestLinks(run)),
     fabric(report.fabric_svg),

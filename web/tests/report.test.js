@@ -14,10 +14,10 @@ const folder = mkdtempSync(join(tmpdir(), "report-"));
 after(() => rmSync(folder, { recursive: true }));
 
 /** Calls `look` with the page and the run's JSON, and requires that the page neither fails nor asks for anything. */
-async function open(words, look, settings = {}) {
+async function open(words, look, { machine = "dgx-h100", ...settings } = {}) {
   const path = join(folder, "page.html");
   const run = JSON.parse(
-    execFileSync("windtunnel", ["run", ...words, "--machine=dgx-h100", "--json", `--report=${path}`], { cwd: ROOT }),
+    execFileSync("windtunnel", ["run", ...words, `--machine=${machine}`, "--json", `--report=${path}`], { cwd: ROOT }),
   );
   const [page, faults, url] = [await browser.newPage({ offline: true, ...settings }), [], pathToFileURL(path).href];
   page.on("pageerror", (error) => faults.push(error.message));
@@ -44,7 +44,10 @@ test("every view shows the run", () =>
     assert.equal(await card(page, "In short").locator("li").count(), run.findings.length);
     const best = Math.max(...Object.values(run.speedup_if_doubled));
     assert.equal(await card(page, "What would help").locator(".number").nth(1).innerText(), `${best.toFixed(2)}×`);
-    assert.equal(await card(page, "Critical path, by operation").locator("tbody tr").count(), run.critical_path.length);
+    const places = new Set(
+      run.critical_path.map((step) => [step.source ?? step.name, step.location, step.kind].join()),
+    );
+    assert.equal(await card(page, "Critical path, by operation").locator("tbody tr").count(), places.size);
     assert.ok((await card(page, "Roofline").locator(".kernel").count()) > 10);
     assert.ok((await card(page, "Traffic matrix").locator(".cell").count()) > 64);
     assert.equal(await card(page, "Memory over time").locator("path[fill=none]").count(), 1);
@@ -73,6 +76,32 @@ test("the timeline zooms, pans and names what is under the pointer", () =>
     assert.equal(await shown(), "4 ms from 4 ms");
     await canvas.press("0");
     assert.equal(await shown(), "8 ms from 0 s");
+  }));
+
+test("an operation is listed once, with the time of all its causes", () => {
+  // Each of the 100 kernels takes 10 us to launch and 30 us for its bytes. Either part is less than the other kernel.
+  const loop = "loop trips=100 {\ncompute bytes=30MB source=split\n}\ncompute time=3.5ms source=whole";
+  const machine = join(folder, "machine.toml");
+  const device = 'flops = "1 TFLOP/s"\nmemory = "1 GB"\nmemory_bandwidth = "1 TB/s"\nlaunch_overhead = "10 us"';
+  writeFileSync(
+    machine,
+    `[device]\n${device}\n[[fabric]]\nname = "net"\nbandwidth = "1 GB/s"\nlatency = "1 us"\ntopology = "switch"`,
+  );
+  const look = async (page) => {
+    const rows = await card(page, "Critical path, by operation").locator("tbody tr").allInnerTexts();
+    assert.deepEqual(
+      rows.map((row) => row.replace(/\s+/g, " ").replace(/ graph.wtg.*/, "")),
+      ["4 ms 53.3% 100 memory 75% launch 25% split", "3.5 ms 46.7% 1 measured whole"],
+    );
+  };
+  return open(graph(loop), look, { machine });
+});
+
+test("a trace's unknowns are no zeros, and it says that its kernels keep their times", () =>
+  open(["examples/trace.json"], async (page) => {
+    assert.equal(await page.locator("h1").innerText(), "trace.json as recorded, on the network of dgx-h100");
+    assert.deepEqual(await page.locator(".tile.unknown b").allInnerTexts(), ["not known", "not known"]);
+    assert.match(await card(page, "Warnings").innerText(), /its kernels keep their recorded times/);
   }));
 
 test("names stay text", () => {

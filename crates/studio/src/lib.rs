@@ -81,6 +81,8 @@ impl Listener {
 pub struct Call {
     body: Bytes,
     pub listener: Listener,
+    /// The most bytes that the server takes in one upload.
+    pub max_upload: u64,
 }
 
 impl Call {
@@ -91,8 +93,15 @@ impl Call {
     }
 }
 
-/// Gives the JSON of the result, or a message.
-pub type Handler = fn(&Call) -> Result<String, String>;
+/// Why a request has no result.
+pub struct Failure {
+    pub message: String,
+    /// The file or the flag at fault, so that a page can mark the field that gave it.
+    pub place: Option<String>,
+}
+
+/// Gives the JSON of the result.
+pub type Handler = fn(&Call) -> Result<String, Failure>;
 pub type Route = (&'static str, Weight, Handler);
 
 struct Shared {
@@ -131,16 +140,16 @@ async fn call(shared: &Shared, &(_, weight, handler): &Route, request: Request) 
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "The request did not arrive in time.".into()))?
         .map_err(|_| too_large())?;
     let (sender, mut lines) = mpsc::channel(256);
+    let max_upload = shared.config.max_upload;
     let work = move || {
-        let own = Call { body, listener: Listener(sender) };
-        let answer = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| handler(&own)));
+        let call = Call { body, listener: Listener(sender), max_upload };
+        let answer = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| handler(&call)));
         drop(place);
-        own.listener.send(
-            match answer.unwrap_or_else(|_| Err("Windtunnel has a fault here; its terminal says more.".into())) {
-                Ok(result) => format!("{{\"result\":{result}}}"),
-                Err(message) => json!({"error": message}).to_string(),
-            },
-        );
+        call.listener.send(match answer {
+            Ok(Ok(result)) => format!("{{\"result\":{result}}}"),
+            Ok(Err(failure)) => json!({"error": failure.message, "place": failure.place}).to_string(),
+            Err(_) => json!({"error": "Windtunnel has a fault here; its terminal says more."}).to_string(),
+        });
     };
     let started = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
     started.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("Cannot start a thread: {error}")))?;

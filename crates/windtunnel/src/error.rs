@@ -12,6 +12,8 @@ use windtunnel_interpreter::Fault;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The file or the flag at fault, where one is known.
+    place: Option<String>,
 }
 
 /// The broad cause of an [`Error`].
@@ -34,13 +36,21 @@ impl Error {
         self.kind
     }
 
+    pub(crate) fn place(&self) -> Option<&str> {
+        self.place.as_deref()
+    }
+
+    fn of_diagnostic(kind: ErrorKind, error: &Diagnostic) -> Self {
+        Self { kind, message: error.to_string(), place: error.location().map(|location| location.file.clone()) }
+    }
+
     // These are no `From` impls, which would make the internal types public.
     pub(crate) fn input(error: Diagnostic) -> Self {
-        Self { kind: ErrorKind::Input, message: error.to_string() }
+        Self::of_diagnostic(ErrorKind::Input, &error)
     }
 
     pub(crate) fn outside(error: Diagnostic) -> Self {
-        Self { kind: ErrorKind::Outside, message: error.to_string() }
+        Self::of_diagnostic(ErrorKind::Outside, &error)
     }
 
     pub(crate) fn write(path: &Path, error: &std::io::Error) -> Self {
@@ -48,7 +58,7 @@ impl Error {
     }
 
     pub(crate) fn cancelled(message: String) -> Self {
-        Self { kind: ErrorKind::Cancelled, message }
+        Self { kind: ErrorKind::Cancelled, message, place: None }
     }
 
     /// Of an executed kernel. `during` says in which launch.
@@ -58,7 +68,7 @@ impl Error {
             Fault::Stuck(error) => (ErrorKind::Stuck, error),
             Fault::Cancelled => return Self::failure(Failure::Cancelled),
         };
-        Self { kind, message: during.iter().fold(error, |error, during| error.about(during)).to_string() }
+        Self::of_diagnostic(kind, &during.iter().fold(error, |error, during| error.about(during)))
     }
 
     pub(crate) fn because(self, cause: &Self) -> Self {
@@ -70,7 +80,7 @@ impl Error {
             Failure::Input(error) => Self::input(error),
             Failure::Stuck(lines) => {
                 let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
-                Self { kind: ErrorKind::Stuck, message: lines.join("\n  ") }
+                Self { kind: ErrorKind::Stuck, message: lines.join("\n  "), place: None }
             }
             Failure::Cancelled => Self::cancelled("the run was cancelled".into()),
         }

@@ -9,7 +9,7 @@ use windtunnel_engine::OpTimes;
 use windtunnel_graph::{OpId, OpKind};
 
 use crate::Run;
-use crate::explain::{Traced, describe};
+use crate::explain::{Traced, by_operation, describe};
 
 const SCRIPT: &str = include_str!("../assets/report.js");
 const STYLE: &str = include_str!("../assets/report.css");
@@ -51,9 +51,11 @@ pub(crate) fn data(run: &Run, traced: &Traced, ops: &IdVec<OpId, OpTimes>, timel
     let names: Vec<_> = causes.map(|own| describe(&own.cause, own.fabric.as_deref())).collect();
     let traffic = json!({"bytes": traced.usage.matrix, "devices_per_row": traced.usage.devices_per_row, "devices": traced.usage.devices});
     let fabric = (traced.cluster.levels() > 0).then(|| traced.cluster.draw(Some(&traced.link_shares(run.time_s))));
+    let operations = run.explanation.as_ref().map(|explanation| by_operation(&explanation.critical_path));
     let rest = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cause_names": names,
+        "operations": operations,
         "timeline": timeline,
         "roofline": roofline(traced, ops),
         "traffic": traffic,

@@ -16,6 +16,17 @@ interface Extras {
   hear?: (line: Line) => void;
 }
 
+/** What the server refused. */
+export class Refusal extends Error {
+  /** `place` is the file or the flag at fault, such as `--set parallel.tensor=7`. */
+  constructor(
+    message: string,
+    readonly place: string | null,
+  ) {
+    super(message);
+  }
+}
+
 /** A request that is older than this is cancelled for a newer one; a younger one may finish first. */
 const PATIENCE_MS = 300;
 
@@ -38,8 +49,8 @@ export async function ask<T>(route: string, request: object, { signal, file, hea
     const lines = part.value.split("\n");
     lines[0] = rest + (lines[0] ?? "");
     rest = lines.pop() ?? "";
-    for (const line of lines.map((own) => JSON.parse(own) as Line & { result?: T; error?: string })) {
-      if (line.error !== undefined) throw new Error(line.error);
+    for (const line of lines.map((own) => JSON.parse(own) as Line & { result?: T; error?: string; place?: string })) {
+      if (line.error !== undefined) throw new Refusal(line.error, line.place ?? null);
       if (line.result !== undefined) return line.result;
       hear?.(line);
     }
@@ -58,7 +69,7 @@ export class Latest {
   private running: { controller: AbortController; since: number } | null = null;
   private waiting: Task | null = null;
 
-  constructor(private readonly fail: (message: string) => void) {}
+  constructor(private readonly fail: (message: string, error: unknown) => void) {}
 
   get isOutdated(): boolean {
     return this.waiting !== null;
@@ -81,7 +92,7 @@ export class Latest {
       const controller = new AbortController();
       [this.waiting, this.running] = [null, { controller, since: performance.now() }];
       await task(controller.signal).catch((error: unknown) => {
-        if (!controller.signal.aborted && !this.isOutdated) this.fail(messageOf(error));
+        if (!controller.signal.aborted && !this.isOutdated) this.fail(messageOf(error), error);
       });
     }
     this.running = null;

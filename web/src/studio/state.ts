@@ -1,14 +1,20 @@
 // All that the user has done. The browser keeps it for each folder, so that a reload loses nothing.
+//
+// Each part has a key of its own and is written only when it changes, so that one tab never undoes the work of another.
 
 import type { Run } from "../data";
 import { ask, type Row } from "./api";
+import { Shelf } from "./storage";
 
-/** Fields may be added with a default. Anything else needs a migration from this version. */
+/** Of what the first release kept, all under one key. That key is only ever read. */
 const VERSION = 1;
+/** A longer text is kept for its tab alone, so that pins and drawings always find room. */
+const MAX_SHARED_LENGTH = 1_000_000;
 
 export interface Folder {
   folder: string;
   files: Record<"workloads" | "graphs" | "machines" | "nodes" | "models", string[]>;
+  max_upload: number;
   kernel_folders: string[];
   machine_presets: { name: string; description: string; is_node: boolean }[];
   model_presets: string[];
@@ -31,23 +37,46 @@ export interface Bench {
   fileDevices: number;
 }
 
+export interface Request {
+  workload: string;
+  machine: string;
+  set: string[];
+  devices: number | null;
+  network: string | null;
+}
+
+export interface StudyRequest extends Request {
+  vary: string[];
+}
+
 export interface Pinned {
   name: string;
   bench: Bench;
   command: string;
   bottleneck: string;
   run: Pick<Run, "time_s" | "devices" | "breakdown" | "peak_memory_bytes" | "fits">;
+  /** What one run gets done. A `copy` is the workload of a file at its own number of devices. */
+  work?: { amount: number; unit: "token" | "sample" | "copy" };
+  warnings?: Run["warnings"];
 }
+
+export type Axes = [key: string, values: string][];
 
 export interface Study {
   kind: "sweep" | "search";
-  vary: [key: string, values: string][];
-  /** Of the last one that was started. */
-  request: object | null;
-  status: "none" | "running" | "cancelled" | "done";
+  /** Of a sweep. */
+  vary: Axes;
+  searchVary: Axes;
+  /** The rest is of the last one that was started. */
+  request: StudyRequest | null;
+  /** It is `unkept` if the browser had no room for its rows. */
+  status: "none" | "running" | "cancelled" | "failed" | "unkept" | "done";
   shownKind: "sweep" | "search";
   rows: Row[];
   command: string;
+  warnings: Run["warnings"];
+  /** The inputs that gave way to its values. */
+  replaced: string[];
 }
 
 export interface Node {
@@ -90,11 +119,14 @@ const FIRST = {
     fileDevices: 0,
   } as Bench,
   tab: "machine" as "machine" | "explain" | "timeline" | "program" | "compare" | "study",
-  pins: [] as Pinned[],
   study: {
     kind: "sweep",
     vary: [
       ["fabric.scale_out.bandwidth", "25Gb/s..800Gb/s"],
+      ["", ""],
+    ],
+    searchVary: [
+      ["", ""],
       ["", ""],
     ],
     request: null,
@@ -102,6 +134,8 @@ const FIRST = {
     shownKind: "sweep",
     rows: [],
     command: "",
+    warnings: [],
+    replaced: [],
   } as Study,
   graph: { file: "graph.dag", nodes: [], edges: [] } as Graph,
   /** Graphs as JSON, for undo and redo; and the one that is in its file. */
@@ -120,26 +154,75 @@ export async function refreshFolder(): Promise<Folder> {
   return (folder = await ask<Folder>("folder", {}));
 }
 
-function key(): string {
-  return `windtunnel ${folder.folder}`;
+const PARTS = ["view", "theme", "tab", "bench", "study"] as const;
+type Part = (typeof PARTS)[number];
+type FirstRelease = Partial<Pick<State, Part | "version"> & { pins: Pinned[] }>;
+
+/** Each part's JSON, as this tab last read or wrote it. */
+const written = new Map<Part, string>();
+
+/** For all tabs of the browser, and after it has closed. */
+export function sharedShelf(): Shelf {
+  return new Shelf(() => localStorage, `windtunnel.workbench ${JSON.stringify(folder.folder)} `);
 }
 
+/** For this tab alone, through its reloads. */
+function tabShelf(): Shelf {
+  return new Shelf(() => sessionStorage, `windtunnel.workbench ${JSON.stringify(folder.folder)} `);
+}
+
+export function keptByFirstRelease(): FirstRelease {
+  const kept = new Shelf(() => localStorage, "windtunnel ").read(folder.folder) as FirstRelease | null;
+  if (kept?.version !== VERSION) return {};
+  const { study } = kept;
+  // Sweeps and searches shared their keys, so those that the user typed for a search go to the search.
+  if (study?.kind === "search" && JSON.stringify(study.vary) !== JSON.stringify(FIRST.study.vary))
+    study.searchVary = structuredClone(study.vary);
+  if (study?.status === "done" && !study.rows?.length) study.status = "unkept";
+  return kept;
+}
+
+/** A part gets the defaults of the fields that it lacks. */
+function adopt(part: Part, kept: unknown): void {
+  const first = structuredClone(FIRST[part]);
+  const usable = typeof kept === typeof first && kept !== null ? kept : first;
+  Object.assign(state, { [part]: typeof first === "object" ? { ...first, ...usable } : usable });
+}
+
+function write(part: Part, text: string, shelf: Shelf, maxLength = Infinity): void {
+  if (text.length <= maxLength && shelf.write(part, text)) return;
+  // What was kept before is out of date, and must not come back as if it were the last.
+  shelf.remove(part);
+  if (part === "study") shelf.write(part, JSON.stringify({ ...state.study, status: "unkept", rows: [] }));
+}
+
+/** A tab gets back its own inputs. A new one starts from those that any tab changed last. */
 export function restore(): void {
-  try {
-    const kept = JSON.parse(localStorage.getItem(key()) ?? "{}") as Partial<State>;
-    if (kept.version === VERSION) Object.assign(state, kept, { bench: { ...FIRST.bench, ...kept.bench } });
-  } catch {
-    // Storage is off or damaged, so the page starts afresh.
+  const earlier = keptByFirstRelease();
+  for (const part of PARTS) {
+    const ofTab = tabShelf().read(part);
+    const shared = sharedShelf().read(part);
+    adopt(part, ofTab ?? shared ?? earlier[part]);
+    // Another tab may still be running it.
+    if (part === "study" && !ofTab && shared && state.study.status === "running") state.study.status = "cancelled";
+    const text = JSON.stringify(state[part]);
+    written.set(part, text);
+    write(part, text, tabShelf());
   }
 }
 
-/** Where room is short, what can be made again goes first. */
 export function keep(): void {
-  for (const own of [state, { ...state, past: [], future: [], study: { ...state.study, rows: [] } }]) {
-    try {
-      return localStorage.setItem(key(), JSON.stringify(own));
-    } catch {
-      continue;
-    }
+  for (const part of PARTS) {
+    const text = JSON.stringify(state[part]);
+    if (text === written.get(part)) continue;
+    written.set(part, text);
+    write(part, text, tabShelf());
+    write(part, text, sharedShelf(), MAX_SHARED_LENGTH);
   }
+}
+
+/** The way out if what was kept cannot be shown. Pins stay. */
+export function resetWorkbench(): void {
+  for (const part of ["tab", "bench", "study"] as const) adopt(part, null);
+  keep();
 }

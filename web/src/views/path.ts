@@ -1,12 +1,14 @@
 // The critical path, and what would shorten it.
 
 import { GREY, ofCause } from "../colours";
-import type { Run } from "../data";
+import type { Operation, Run, Step } from "../data";
 import { card, type Child, empty, html, swatch, table } from "../dom";
 import { count, ending, fileName, percent, seconds } from "../format";
 
 const LISTED = 10;
 const LEAST_SHARE = 0.0005;
+/** A cause of an operation's time is named from this share of it. */
+const NOTABLE_SHARE = 0.05;
 
 /** Each row has a name, a length from 0 to 1, a colour and its figures. */
 function bars(rows: [Child, number, string, string, string][]): HTMLElement {
@@ -19,10 +21,11 @@ function bars(rows: [Child, number, string, string, string][]): HTMLElement {
     ),
     ...figures.map((figure) => html("span", { class: "number" }, figure)),
   ]);
-  return rows.length ? html("div", { class: "bars" }, ...cells) : empty("The run takes no time.");
+  return html("div", { class: "bars" }, ...cells);
 }
 
-export function causes(run: Run, names: string[]): HTMLElement {
+/** `unexplained` says why the causes are not known, if they are not. */
+export function causes(run: Run, names: string[], unexplained: string | null = null): HTMLElement {
   const longest = run.causes[0]?.time_s ?? 1;
   const rows = run.causes
     .filter((own) => own.time_s >= LEAST_SHARE * run.time_s)
@@ -30,7 +33,9 @@ export function causes(run: Run, names: string[]): HTMLElement {
       const name = (names[index] ?? own.cause).replace(/^the /, "");
       return [name, own.time_s / longest, ofCause(own.cause), seconds(own.time_s), percent(own.time_s / run.time_s)];
     });
-  return card("Critical path, by cause", "The chain of work that the end of the run waits for.", bars(rows));
+  const absence = unexplained ? `It is not known, since ${unexplained}.` : "The run takes no time.";
+  const view = rows.length ? bars(rows) : empty(absence);
+  return card("Critical path, by cause", "The chain of work that the end of the run waits for.", view);
 }
 
 export function sensitivities(run: Run): HTMLElement {
@@ -47,27 +52,41 @@ export function sensitivities(run: Run): HTMLElement {
   return card("What would help", "Each row is another run, with one resource changed.", bars(rows));
 }
 
-export function operations(run: Run): HTMLElement {
-  const steps = run.critical_path.toSorted((a, b) => b.time_s - a.time_s);
-  const listing = (own: typeof steps): HTMLElement =>
-    table(
-      ["Time>", "Share>", "Runs>", "Cause", "Operation", steps.some((step) => step.location) ? "Line" : ""],
-      own.map((step) => [
-        seconds(step.time_s),
-        percent(step.time_s / run.time_s),
-        count(step.count),
-        html("span", { class: "whole" }, swatch(ofCause(step.cause)), `${step.fabric ?? ""} ${step.cause}`.trim()),
-        html(
-          "span",
-          {},
-          html("code", { title: step.source ?? step.name }, ending(step.source ?? step.name, 64)),
-          step.kind !== "compute" && ` ${step.kind}`,
-        ),
-        step.location && html("span", { class: "whole", title: step.location }, fileName(step.location)),
-      ]),
-    );
-  const rest = steps.slice(LISTED);
+function causesOf({ step, lesser_steps, time_s }: Operation): HTMLElement {
+  const notable = lesser_steps.filter((lesser) => lesser.time_s >= NOTABLE_SHARE * time_s);
+  const line = (part: Step): HTMLElement => {
+    const share = notable.length ? ` ${Math.round((100 * part.time_s) / time_s)}%` : "";
+    const name = `${part.fabric ?? ""} ${part.cause}`.trim();
+    return html("span", { class: "whole" }, swatch(ofCause(part.cause)), name + share);
+  };
+  return html("span", { class: "parts" }, ...[step, ...notable].map(line));
+}
+
+/** `all` has the longest first. */
+export function operations(all: Operation[], run: Run): HTMLElement {
+  const cells = (operation: Operation): Child[] => {
+    const { step } = operation;
+    const name = step.source ?? step.name;
+    return [
+      seconds(operation.time_s),
+      percent(operation.time_s / run.time_s),
+      count(step.count),
+      causesOf(operation),
+      html("span", {}, html("code", { title: name }, ending(name, 64)), step.kind !== "compute" && ` ${step.kind}`),
+      step.location && html("span", { class: "whole", title: step.location }, fileName(step.location)),
+    ];
+  };
+  const headers = [
+    "Time>",
+    "Share>",
+    "Runs>",
+    "Cause",
+    "Operation",
+    all.some(({ step }) => step.location) ? "Line" : "",
+  ];
+  const listing = (some: Operation[]): HTMLElement => table(headers, some.map(cells));
+  const rest = all.slice(LISTED);
   const more =
     rest.length > 0 && html("details", {}, html("summary", {}, `Show ${count(rest.length)} more`), listing(rest));
-  return card("Critical path, by operation", "", listing(steps.slice(0, LISTED)), more);
+  return card("Critical path, by operation", "", listing(all.slice(0, LISTED)), more);
 }

@@ -3,28 +3,50 @@
 import { ACTIVITIES, GREY } from "../colours";
 import type { Run } from "../data";
 import { card, type Child, empty, html, legend, table } from "../dom";
-import { count, percent, seconds, si } from "../format";
+import { count, fileName, NOT_KNOWN, percent, seconds, si } from "../format";
+
+export function titleOf(run: Pick<Run, "file" | "machine" | "warnings">): string {
+  const isRecording = run.warnings.some((warning) => warning.code === "recorded-times");
+  return `${fileName(run.file)}${isRecording ? " as recorded, on the network of" : " on"} ${fileName(run.machine)}`;
+}
+
+/** The choices that were made for the user, as the terminal prints them at its top. */
+export function remarks(run: Run): HTMLElement[] {
+  const texts = [
+    run.picked && `Picked from the folder: ${run.picked}.`,
+    run.placement !== "in order" && `Placement: ${run.placement}.`,
+  ];
+  return texts.flatMap((text) => (text ? [html("p", { class: "note remark" }, text)] : []));
+}
+
+function tile(name: string, value: string, note: string, kind = ""): HTMLElement {
+  return html("div", { class: `tile ${kind}` }, html("span", {}, name), html("b", {}, value), html("span", {}, note));
+}
+
+function utilisationTile(run: Run): HTMLElement {
+  if (run.flops === 0) return tile("FLOP utilisation", NOT_KNOWN, "the workload states no FLOPs", "unknown");
+  const rate = run.time_s > 0 ? run.flops / run.time_s : 0;
+  return tile("FLOP utilisation", percent(run.flop_utilization), `${si(rate, "FLOP/s")} on each device`);
+}
+
+function memoryTile(run: Run): HTMLElement {
+  if (run.peak_memory_bytes === 0) return tile("Peak memory", NOT_KNOWN, "the workload states no memory", "unknown");
+  const peak = si(run.peak_memory_bytes, "B");
+  const capacity = si(run.memory_capacity_bytes, "B");
+  if (run.fits) return tile("Peak memory", peak, `of ${capacity}`);
+  return tile("Peak memory", peak, `does not fit in ${capacity}`, "bad");
+}
 
 export function figures(run: Run): HTMLElement {
-  const tile = (name: string, value: string, note: string, kind = ""): HTMLElement =>
-    html("div", { class: `tile ${kind}` }, html("span", {}, name), html("b", {}, value), html("span", {}, note));
-  const [own, capacity] = [run.throughput, si(run.memory_capacity_bytes, "B")];
+  const { throughput } = run;
   return html(
     "div",
     { class: "tiles" },
     tile("Time", seconds(run.time_s), `likely ${run.time_range_s.map((end) => seconds(end, 3)).join(" to ")}`, "first"),
-    own?.tokens_per_s !== undefined && tile("Tokens a second", si(own.tokens_per_s, ""), `MFU ${percent(own.mfu)}`),
-    tile(
-      "FLOP utilisation",
-      percent(run.flop_utilization),
-      `${si(run.flops / run.time_s || 0, "FLOP/s")} on each device`,
-    ),
-    tile(
-      "Peak memory",
-      si(run.peak_memory_bytes, "B"),
-      run.fits ? `of ${capacity}` : `does not fit in ${capacity}`,
-      run.fits ? "" : "bad",
-    ),
+    throughput?.tokens_per_s !== undefined &&
+      tile("Tokens a second", si(throughput.tokens_per_s, ""), `MFU ${percent(throughput.mfu)}`),
+    utilisationTile(run),
+    memoryTile(run),
     tile("Sent", si(run.bytes_sent, "B"), `by ${count(run.devices, "device")}`),
   );
 }

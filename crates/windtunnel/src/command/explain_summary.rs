@@ -2,14 +2,16 @@
 
 use windtunnel_base::units::{show_count, show_seconds, show_si};
 
-use super::summary::{LISTED, and_more, percent, row, times, warnings, with_place};
+use super::summary::{LISTED, NOT_KNOWN, and_more, percent, row, times, warnings, with_place};
 use super::table::{shorten, table, wrap};
 use crate::compare::{Difference, Part, Side};
-use crate::explain::describe;
+use crate::explain::{by_operation, describe};
 use crate::{Explanation, Run};
 
 /// Smaller shares of the time are not listed.
 const LEAST_SHARE: f64 = 0.0005;
+/// The main cause of an operation's time is shown with its share, if that is smaller than this.
+const MOSTLY: f64 = 0.95;
 
 fn section(title: &str, alignment: &str, rows: Vec<Vec<String>>) -> String {
     if rows.is_empty() { String::new() } else { format!("\n{title}\n{}", table("  ", alignment, &rows)) }
@@ -24,14 +26,17 @@ pub fn explanation(own: &Explanation, run: &Run, top: usize) -> String {
     let causes = causes.map(|own| {
         row![show_seconds(own.time_s), percent(own.time_s, run.time_s), name_of(&own.cause, own.fabric.as_deref())]
     });
-    let mut steps: Vec<_> = own.critical_path.iter().collect();
-    steps.sort_by(|a, b| b.time_s.total_cmp(&a.time_s));
-    let steps = steps.into_iter().take(top).map(|own| {
-        let cause = own.fabric.iter().chain([&own.cause]).cloned().collect::<Vec<_>>().join(" ");
-        let kind = if own.fabric.is_some() { format!("{} ", own.kind) } else { String::new() };
-        let name = own.source.as_ref().unwrap_or(&own.name);
-        let name = format!("{kind}{}", with_place(name, own.location.as_deref(), 56 - kind.len().min(20)));
-        row![show_seconds(own.time_s), percent(own.time_s, run.time_s), times(own.count), shorten(&cause, 20), name]
+    let steps = by_operation(&own.critical_path).into_iter().take(top).map(|operation| {
+        let step = operation.step;
+        let mut cause = step.fabric.iter().chain([&step.cause]).cloned().collect::<Vec<_>>().join(" ");
+        if step.time_s < MOSTLY * operation.time_s {
+            cause += &format!(" {:.0}%", 100.0 * step.time_s / operation.time_s);
+        }
+        let kind = if step.fabric.is_some() { format!("{} ", step.kind) } else { String::new() };
+        let name = step.source.as_ref().unwrap_or(&step.name);
+        let name = format!("{kind}{}", with_place(name, step.location.as_deref(), 52 - kind.len().min(20)));
+        let share = percent(operation.time_s, run.time_s);
+        row![show_seconds(operation.time_s), share, times(step.count), shorten(&cause, 24), name]
     });
     let doubled = own.speedup_if_doubled.iter().map(|own| (own.1, format!("{} doubled", own.0)));
     let halved = own.speedup_if_halved.iter().map(|own| (own.1, format!("{} halved", own.0)));
@@ -73,9 +78,12 @@ pub fn difference(own: &Difference) -> String {
         }),
         both("Time", |side| show_seconds(side.time_s)),
         both("Tokens a second", |side| side.tokens_per_s.map_or(String::new(), |own| show_count(own as u64, ""))),
-        both("FLOP utilisation", |side| percent(side.flop_utilization, 1.0)),
-        both("Peak memory", |side| {
-            show_si(side.peak_memory_bytes as f64, "B") + if side.fits { "" } else { ", does not fit" }
+        both("FLOP utilisation", |side| {
+            if side.flop_utilization > 0.0 { percent(side.flop_utilization, 1.0) } else { NOT_KNOWN.into() }
+        }),
+        both("Peak memory", |side| match side.peak_memory_bytes {
+            0 => NOT_KNOWN.into(),
+            bytes => show_si(bytes as f64, "B") + if side.fits { "" } else { ", does not fit" },
         }),
     ];
     let sides = Vec::from_iter(sides.into_iter().filter(|own| own[1..].iter().any(|cell| !cell.is_empty())));

@@ -14,9 +14,13 @@ pub use crate::command::network_summary::{load_curve, scenario, traffic};
 pub use crate::command::study_summary::{search, sweep};
 use crate::command::table::{shorten, table, wrap};
 use crate::command::{explain_summary, model_summary};
+use crate::run::RECORDED_TIMES;
 
 /// Rows of a list that may be as long as the workload.
 pub(super) const LISTED: usize = 8;
+
+/// Stands for the FLOPs or the memory of a workload that states none, such as a trace.
+pub(super) const NOT_KNOWN: &str = "not known";
 
 macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
@@ -89,14 +93,31 @@ fn fidelity_rows(own: &Fidelity) -> Vec<Vec<String>> {
     rows
 }
 
+fn utilisation_row(run: &Run) -> Vec<String> {
+    if run.flops == 0.0 {
+        return row!["FLOP utilisation", NOT_KNOWN, "the workload states no FLOPs"];
+    }
+    let rate = show_si(if run.time_s > 0.0 { run.flops / run.time_s } else { 0.0 }, "FLOP/s");
+    row!["FLOP utilisation", percent(run.flop_utilization, 1.0), format!("{rate} on each device")]
+}
+
+fn memory_row(run: &Run) -> Vec<String> {
+    if run.peak_memory_bytes == 0 {
+        return row!["Peak memory", NOT_KNOWN, "the workload states no memory"];
+    }
+    let capacity = show_si(run.memory_capacity_bytes as f64, "B");
+    let fit = if run.fits { "" } else { ": does not fit" };
+    row!["Peak memory", show_si(run.peak_memory_bytes as f64, "B"), format!("of {capacity}{fit}")]
+}
+
 pub fn run(run: &Run, top: usize) -> String {
     let placement = if run.placement == "in order" { String::new() } else { format!(", placement: {}", run.placement) };
     let devices = show_count(run.devices.into(), "device");
+    let is_recording = run.warnings.iter().any(|warning| warning.code == RECORDED_TIMES);
+    let on = if is_recording { " as recorded, on the network of" } else { " on" };
     let mut out =
-        heading(&run.file, run.picked.as_ref(), &format!(" on {}, {devices}{placement}", printable(&run.machine)));
+        heading(&run.file, run.picked.as_ref(), &format!("{on} {}, {devices}{placement}", printable(&run.machine)));
     let part = |name: &str, seconds| row![name, show_seconds(seconds), format!("{:>6}", percent(seconds, run.time_s))];
-    let rate = show_si(if run.time_s > 0.0 { run.flops / run.time_s } else { 0.0 }, "FLOP/s");
-    let capacity = show_si(run.memory_capacity_bytes as f64, "B");
     let [low, high] = run.time_range_s.map(show_seconds);
     let mut rows = vec![
         row!["Time", show_seconds(run.time_s), format!("likely {low} to {high}")],
@@ -105,9 +126,8 @@ pub fn run(run: &Run, top: usize) -> String {
         part("  idle", run.breakdown.idle_s),
     ];
     rows.extend(run.throughput.iter().flat_map(|own| model_summary::rows(run, own)));
-    let fit = if run.fits { "" } else { ": does not fit" };
-    rows.push(row!["FLOP utilisation", percent(run.flop_utilization, 1.0), format!("{rate} on each device")]);
-    rows.push(row!["Peak memory", show_si(run.peak_memory_bytes as f64, "B"), format!("of {capacity}{fit}")]);
+    rows.push(utilisation_row(run));
+    rows.push(memory_row(run));
     rows.extend(run.fidelity.iter().flat_map(fidelity_rows));
     let moments = [("Resumed at", run.resumed_at_s), ("Checkpoint at", run.checkpoint_at_s)];
     rows.extend(moments.into_iter().filter_map(|(name, seconds)| Some(row![name, show_seconds(seconds?)])));
@@ -164,19 +184,17 @@ pub fn inspection(found: &Inspection) -> String {
     let mut out =
         heading(&found.file, found.picked.as_ref(), &format!(": {name}{}", show_count(found.devices.into(), "device")));
     out += "On the busiest device, with loops multiplied out\n";
-    out += &table(
-        "  ",
-        "lrl",
-        &[
-            row![
-                "Arithmetic",
-                show_si(found.flops, "FLOP"),
-                format!("{} in matrix products", percent(found.matmul_flops, found.flops))
-            ],
-            row!["Memory traffic", show_si(found.bytes_accessed, "B")],
-            row!["Peak memory", show_si(found.peak_memory_bytes as f64, "B")],
-        ],
-    );
+    let stated = |amount: f64, unit: &str| if amount > 0.0 { show_si(amount, unit) } else { NOT_KNOWN.into() };
+    let mut arithmetic = row!["Arithmetic", stated(found.flops, "FLOP")];
+    if found.flops > 0.0 {
+        arithmetic.push(format!("{} in matrix products", percent(found.matmul_flops, found.flops)));
+    }
+    let sums = [
+        arithmetic,
+        row!["Memory traffic", stated(found.bytes_accessed, "B")],
+        row!["Peak memory", stated(found.peak_memory_bytes as f64, "B")],
+    ];
+    out += &table("  ", "lrl", &sums);
     if !found.collectives.is_empty() {
         let rows = found.collectives.iter().take(LISTED).map(|entry| {
             row![

@@ -2,11 +2,13 @@
 
 mod findings;
 mod inputs;
+mod operations;
 mod results;
 mod sensitivity;
 
 pub(crate) use findings::describe;
 use indexmap::IndexMap;
+pub(crate) use operations::by_operation;
 pub use results::{CauseTime, Explanation, HotLink, PathStep};
 use windtunnel_analysis::timeline::Timeline;
 use windtunnel_analysis::{Cause, CriticalPath, Share, to_perfetto};
@@ -20,8 +22,7 @@ use windtunnel_models::HOST_SOURCE;
 use crate::subject::Subject;
 use crate::{Error, Machine, Options, Run, Workload};
 
-/// The most steps and links that an explanation lists.
-const LISTED_STEPS: usize = 1000;
+/// The most links that an explanation lists.
 const LISTED_LINKS: usize = 10;
 /// The most slices in a timeline's file, and in a report.
 const FILE_SLICES: usize = 200_000;
@@ -100,6 +101,12 @@ fn causes(path: &CriticalPath, machine: &Machine) -> Vec<CauseTime> {
     sums.into_iter().map(|((cause, fabric), time_s)| CauseTime { cause: cause.name().into(), fabric, time_s }).collect()
 }
 
+/// Why a run has no critical path.
+pub(crate) fn too_long() -> Diagnostic {
+    Diagnostic::new(format!("the run is too long to look into: it simulates over {MAX_SPANS} operations"))
+        .with_help("take fewer iterations or devices, or leave out what breaks its symmetry")
+}
+
 /// The causes are absent if the run is too long for its critical path to be kept.
 pub(crate) fn run_with_causes(
     workload: &Workload,
@@ -112,6 +119,7 @@ pub(crate) fn run_with_causes(
     let mut outcome = subject.simulate(None, machine, &traced)?;
     let path = outcome.trace.take().map(|trace| critical_path(&trace, &subject, machine));
     let mut run = subject.report(machine, options, outcome);
+    run.warnings.extend(crate::run::recorded_times(workload, machine));
     crate::run::add_token_times(&mut run, workload.facts.as_ref(), machine, options)?;
     Ok((run, path.map(|path| causes(&path, machine))))
 }
@@ -133,12 +141,7 @@ impl<'a> Traced<'a> {
         machine: &'a Machine,
         trace: Option<Trace>,
     ) -> Result<Self, Error> {
-        let too_long = || {
-            let error =
-                Diagnostic::new(format!("the run is too long to look into: it simulates over {MAX_SPANS} operations"));
-            Error::input(error.with_help("take fewer iterations or devices, or leave out what breaks its symmetry"))
-        };
-        let trace = trace.ok_or_else(too_long)?;
+        let trace = trace.ok_or_else(|| Error::input(too_long()))?;
         let usage = trace.usage.clone().unwrap_or_default();
         let cluster = usage.cluster(&machine.description).map_err(Error::input)?;
         let path = critical_path(&trace, subject, machine);
@@ -166,7 +169,7 @@ impl<'a> Traced<'a> {
             let mut own = Explanation {
                 findings: Vec::new(),
                 causes: causes(&self.path, self.machine),
-                critical_path: self.steps(),
+                critical_path: operations::steps(&self.path, self.graph, self.machine),
                 speedup_if_doubled: speedups.doubled,
                 speedup_if_halved: speedups.halved,
                 speedup_without_faults: speedups.mended,
@@ -181,45 +184,6 @@ impl<'a> Traced<'a> {
             run.report = Some(if options.views.is_report_bare { data } else { crate::report::page(run, &data) });
         }
         Ok(())
-    }
-
-    /// Operations from one place in the source are merged. Past the limit, the shortest are merged by cause.
-    fn steps(&self) -> Vec<PathStep> {
-        let mut merged = IndexMap::<_, Vec<&Share>>::new();
-        for share in &self.path.shares {
-            let ((source, location), kind) = (self.graph.origin(share.op), self.graph.ops[share.op].kind.name());
-            let key = (source.unwrap_or(self.graph.op_name(share.op)), location, kind, share.cause, share.level);
-            merged.entry(key).or_default().push(share);
-        }
-        let step = |shares: Vec<&Share>| {
-            let costliest =
-                shares.iter().fold(shares[0], |most, own| if own.seconds > most.seconds { own } else { most });
-            let ((source, location), op) = (self.graph.origin(costliest.op), &self.graph.ops[costliest.op]);
-            PathStep {
-                name: self.graph.op_name(costliest.op).into(),
-                kind: op.kind.name().into(),
-                source: source.map(String::from),
-                location: location.or_else(|| self.graph.place(op.line)),
-                alike: shares.len() as u64,
-                count: shares.iter().map(|own| self.path.counts[&own.op]).sum(),
-                cause: costliest.cause.name().into(),
-                fabric: fabric_of(costliest, self.machine),
-                time_s: shares.iter().map(|own| own.seconds).sum(),
-            }
-        };
-        let mut steps: Vec<_> = merged.into_values().map(step).enumerate().collect();
-        steps.sort_by(|a, b| b.1.time_s.total_cmp(&a.1.time_s));
-        let mut rest = IndexMap::<_, PathStep>::new();
-        for (_, step) in steps.split_off(steps.len().min(LISTED_STEPS)) {
-            let (name, kind) = ("other operations".into(), "other".into());
-            let empty =
-                PathStep { name, kind, source: None, location: None, alike: 0, count: 0.0, time_s: 0.0, ..step };
-            let sum = rest.entry((empty.cause.clone(), empty.fabric.clone())).or_insert(empty);
-            (sum.count, sum.time_s) = (sum.count + step.count, sum.time_s + step.time_s);
-            sum.alike += step.alike;
-        }
-        steps.sort_by_key(|own| own.0);
-        steps.into_iter().map(|own| own.1).chain(rest.into_values()).collect()
     }
 
     /// For each link, the share of the run for which it was busy.

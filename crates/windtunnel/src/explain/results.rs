@@ -45,6 +45,8 @@ pub struct CauseTime {
 }
 
 /// The time on the critical path that has one cause, of the operations from one place in the source.
+///
+/// The steps of one place differ only in `cause`, `fabric` and `time_s`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct PathStep {

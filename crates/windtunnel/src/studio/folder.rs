@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use windtunnel_base::confinement;
 use windtunnel_base::files::{read_start, start_as_text, write_atomically};
+use windtunnel_formats::source::{self, Format};
 use windtunnel_studio::Call;
 
-use super::refusal;
 use crate::kernels::{Policy, is_source};
 use crate::{Error, Machine};
 
@@ -17,7 +17,6 @@ const MAX_ENTRIES: usize = 5000;
 const PASSED_OVER: [&str; 3] = ["target", "node_modules", "__pycache__"];
 const SNIFFED_BYTES: u64 = 4096;
 const WORKLOAD_ENDINGS: [&str; 9] = ["hlo", "mlir", "wtg", "goal", "et", "pb", "textproto", "dag", "graph"];
-const UPLOADS: &str = "uploads";
 
 /// By name, with `/` between folders. Hidden ones, and links that lead outside, are left out.
 pub fn entries(folder: &Path) -> Vec<String> {
@@ -34,7 +33,12 @@ pub fn start_of(name: &str) -> String {
     read_start(Path::new(name), SNIFFED_BYTES).ok().and_then(|own| start_as_text(&own)).unwrap_or_default()
 }
 
-fn kinds_of(name: &str) -> &'static [&'static str] {
+fn is_trace(name: &str) -> bool {
+    name.contains(".json") && source::find(Path::new(name), true).is_ok_and(|found| found.format == Format::PyTorch)
+}
+
+/// The lists of the survey in which a file belongs.
+pub fn kinds_of(name: &str) -> &'static [&'static str] {
     let ending = name.trim_end_matches(".gz").rsplit_once('.').map_or(String::new(), |own| own.1.to_ascii_lowercase());
     let start = if ["toml", "json", "txt"].contains(&&*ending) { start_of(name) } else { String::new() };
     let has = |words: &[&str]| words.iter().any(|own| start.contains(own));
@@ -45,6 +49,7 @@ fn kinds_of(name: &str) -> &'static [&'static str] {
         "toml" if has(&["[[processor]]", "xeon-tonga"]) => &["nodes"],
         "toml" if has(&["[device]", "[[fabric]]", "extends"]) => &["machines"],
         "json" if has(&["\n---"]) => &["workloads", "graphs"],
+        "json" if is_trace(name) => &["workloads"],
         "json" | "txt" if has(&["traceEvents", "\"tasks\"", "HloModule"]) => &["workloads"],
         "json" if has(&["\"hardware\""]) => &["models"],
         _ => &[],
@@ -55,14 +60,15 @@ fn kinds_of(name: &str) -> &'static [&'static str] {
 pub struct Nothing {}
 
 /// The nearest files first, as far as the limit goes.
-pub fn survey(_: Nothing, _: &Call) -> Result<Value, Error> {
+pub fn survey(_: Nothing, call: &Call) -> Result<Value, Error> {
     let mut found = json!({"workloads": [], "graphs": [], "machines": [], "nodes": [], "models": []});
     let (mut due, mut seen, mut kernel_folders) = (VecDeque::from([PathBuf::new()]), 0, BTreeSet::new());
     while let Some(folder) = due.pop_front().filter(|_| seen < MAX_ENTRIES) {
         let names = entries(&folder);
-        let is_trace = |name: &&String| name.contains(".json") && start_of(name).contains("traceEvents");
         // A trace for each rank, which together are one workload.
-        if let Some((holder, _)) = names.iter().filter(is_trace).nth(1).and_then(|own| own.rsplit_once('/')) {
+        if let Some((holder, _)) =
+            names.iter().filter(|name| is_trace(name)).nth(1).and_then(|own| own.rsplit_once('/'))
+        {
             found["workloads"].as_array_mut().into_iter().for_each(|own| own.push(holder.into()));
         }
         for name in names.into_iter().inspect(|_| seen += 1) {
@@ -86,6 +92,7 @@ pub fn survey(_: Nothing, _: &Call) -> Result<Value, Error> {
     Ok(json!({
         "folder": std::env::current_dir().unwrap_or_default().to_string_lossy(),
         "files": found,
+        "max_upload": call.max_upload,
         "kernel_folders": kernel_folders,
         "machine_presets": Machine::presets().map(preset).collect::<Result<Vec<_>, _>>()?,
         "model_presets": Vec::from_iter(windtunnel_models::presets()),
@@ -97,38 +104,4 @@ pub fn survey(_: Nothing, _: &Call) -> Result<Value, Error> {
 pub fn write(path: &Path, content: &[u8]) -> Result<(), Error> {
     let made = confinement::check(path).and_then(|()| std::fs::create_dir_all(path.parent().unwrap_or(Path::new(""))));
     made.and_then(|()| write_atomically(path, content)).map_err(|error| Error::write(path, &error))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Upload {
-    name: String,
-    /// For one of several files that belong together.
-    set: Option<String>,
-}
-
-/// Into `uploads`. A file that is there already is never replaced: another content gets another name.
-pub fn upload(Upload { name, set }: Upload, call: &Call) -> Result<Value, Error> {
-    let is_plain = |own: &str| {
-        !own.is_empty()
-            && own.len() <= 200
-            && !own.starts_with('.')
-            && !own.contains(|own: char| own.is_control() || "/\\:".contains(own))
-    };
-    if !is_plain(&name) || !set.as_deref().is_none_or(is_plain) {
-        return Err(refusal("an upload needs a plain name of at most 200 bytes, with no folder and no leading dot"));
-    }
-    // Writing would compress a name with this ending again, and reading goes by the content.
-    let (folder, name, content) =
-        (set.map_or(UPLOADS.into(), |own| format!("{UPLOADS}/{own}")), name.trim_end_matches(".gz"), call.parts().1);
-    let mut paths = (1..1000)
-        .map(|number| if number == 1 { format!("{folder}/{name}") } else { format!("{folder}/{number}-{name}") });
-    let holds_it = |path: &Path| {
-        confinement::is_file(path)
-            && path.metadata().is_ok_and(|own| own.len() == content.len() as u64)
-            && std::fs::read(path).is_ok_and(|own| own == content)
-    };
-    let path = paths.find(|own| Path::new(own).symlink_metadata().is_err() || holds_it(Path::new(own)));
-    let path = path.ok_or_else(|| refusal(format!("`{folder}` has too many files of this name")))?;
-    write(Path::new(&path), content).map(|()| json!({"path": path, "folder": folder}))
 }

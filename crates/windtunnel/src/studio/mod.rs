@@ -5,9 +5,11 @@
 mod folder;
 mod graphs;
 mod program;
+mod upload;
 mod workbench;
 
 use std::io::Write;
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -15,7 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use windtunnel_base::{Diagnostic, shell_word};
-use windtunnel_studio::{Call, Config, Route, Server, Weight};
+use windtunnel_studio::{Call, Config, Failure, Route, Server, Weight};
 
 use crate::flags::ServeFlags;
 use crate::{Error, Options};
@@ -24,8 +26,11 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 const ROUTES: &[Route] = &[
     ("folder", Weight::Lookup, |call| answer(call, folder::survey)),
-    ("upload", Weight::Upload, |call| answer(call, folder::upload)),
+    ("upload", Weight::Upload, |call| answer(call, upload::file)),
+    ("upload-folder", Weight::Lookup, |call| answer(call, upload::folder)),
+    ("uploaded", Weight::Lookup, |call| answer(call, upload::sort_out)),
     ("machine", Weight::Lookup, |call| answer(call, workbench::machine)),
+    ("rates", Weight::Lookup, |call| answer(call, workbench::rates)),
     ("run", Weight::Run, |call| answer(call, workbench::run)),
     ("explain", Weight::Run, |call| answer(call, workbench::explain)),
     ("program", Weight::Run, |call| answer(call, program::outline)),
@@ -41,11 +46,13 @@ const ROUTES: &[Route] = &[
 fn answer<Request: DeserializeOwned, Answer: Serialize>(
     call: &Call,
     work: fn(Request, &Call) -> Result<Answer, Error>,
-) -> Result<String, String> {
-    let request = serde_json::from_slice(call.parts().0).map_err(|error| format!("the request is wrong: {error}"))?;
-    work(request, call)
-        .map(|own| serde_json::to_string(&own).expect("results have text keys"))
-        .map_err(|error| error.to_string())
+) -> Result<String, Failure> {
+    let request = serde_json::from_slice(call.parts().0)
+        .map_err(|error| Failure { message: format!("the request is wrong: {error}"), place: None })?;
+    match work(request, call) {
+        Ok(answer) => Ok(serde_json::to_string(&answer).expect("results have text keys")),
+        Err(error) => Err(Failure { message: error.to_string(), place: error.place().map(String::from) }),
+    }
 }
 
 #[derive(Serialize)]
@@ -71,6 +78,17 @@ impl<T> Shown<T> {
 /// A file's name as a word that no parser takes for a flag.
 fn as_word(path: &str) -> String {
     if path.starts_with('-') { format!("./{path}") } else { path.into() }
+}
+
+/// A name that nothing in the folder has, so that a command which is shown with it replaces no file.
+fn free_name(stem: &str, ending: &str) -> String {
+    let mut name = format!("{stem}.{ending}");
+    let mut number = 1;
+    while Path::new(&name).symlink_metadata().is_ok() {
+        number += 1;
+        name = format!("{stem}-{number}.{ending}");
+    }
+    name
 }
 
 fn flags<'a>(

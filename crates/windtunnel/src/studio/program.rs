@@ -6,9 +6,8 @@ use windtunnel_graph::{Graph, OpId, OpKind};
 use windtunnel_studio::Call;
 
 use super::workbench::Setup;
-use super::{Shown, as_word, flags};
+use super::{Shown, flags, free_name};
 use crate::Error;
-use crate::flags::split_settings;
 
 /// In all. The page says how many more a block has.
 const MAX_OPS: usize = 50_000;
@@ -38,10 +37,9 @@ pub fn outline(own: Setup, _: &Call) -> Result<Shown<Value>, Error> {
             .values()
             .map(|own| json!({"name": own.name, "devices": own.ranks().count(), "entry": own.entry.index()})),
     );
-    let words = [as_word(&own.workload)]
-        .into_iter()
-        .chain(flags("devices", own.devices))
-        .chain(flags("set", split_settings(&own.set).0));
-    let words = Vec::from_iter(words.chain(flags("to", ["windtunnel"])).chain(flags("output", ["program.wtg"])));
+    // Some programs depend on the machine, such as a schedule of kernels.
+    let mut words = own.words();
+    words.extend(flags("to", ["windtunnel"]));
+    words.extend(flags("output", [free_name("program", "wtg")]));
     Ok(Shown::new("convert", &words, json!({"programs": programs, "blocks": blocks})))
 }

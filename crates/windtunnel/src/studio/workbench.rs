@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use windtunnel_base::keys::Resolved;
 use windtunnel_studio::Call;
 
-use super::{Shown, as_word, flags, heard, refusal};
+use super::{Shown, as_word, flags, free_name, heard, refusal};
 use crate::bindings::parse;
-use crate::explain::{describe, run_with_causes};
+use crate::explain::{describe, run_with_causes, too_long};
 use crate::flags::{ModelFlags, RunFlags, SearchFlags, StudyFlags, SweepFlags, load_machine, split_settings};
 use crate::study::{Search, Study, Sweep};
 use crate::{CauseTime, Error, Machine, Options, Run, Workload};
@@ -21,11 +21,11 @@ const MAX_POINTS: usize = 10_000;
 #[serde(deny_unknown_fields)]
 pub struct Setup {
     #[serde(default)]
-    pub workload: String,
+    workload: String,
     machine: String,
     #[serde(default)]
-    pub set: Vec<String>,
-    pub devices: Option<u32>,
+    set: Vec<String>,
+    devices: Option<u32>,
     network: Option<String>,
     /// Of a sweep or a search.
     #[serde(default)]
@@ -33,7 +33,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    fn words(&self) -> Vec<String> {
+    pub fn words(&self) -> Vec<String> {
         let start = [as_word(&self.workload)]
             .into_iter()
             .chain(flags("machine", [&self.machine]))
@@ -50,35 +50,41 @@ impl Setup {
     }
 }
 
-pub fn machine(own: Setup, _: &Call) -> Result<Shown<Value>, Error> {
-    let set = split_settings(&own.set).1;
-    let (machine, words) = (
-        load_machine(&own.machine, &set)?,
-        [as_word(&own.machine)].into_iter().chain(flags("devices", own.devices)).chain(flags("set", &set)),
-    );
-    let (description, words) = (&machine.description, Vec::from_iter(words.chain(flags("svg", ["fabric.svg"]))));
-    let rate = |label: &str, key: &str, unit| {
-        let value = description
-            .resolved
-            .get(key)
-            .map(|own| own.get("bf16").or(own.get("f16")).or(own.children().next().map(|own| own.1)).unwrap_or(own));
-        let (Resolved::Number(number) | Resolved::Quantity { number, .. }) = value? else { return None };
+pub fn machine(setup: Setup, _: &Call) -> Result<Shown<Value>, Error> {
+    let set = split_settings(&setup.set).1;
+    let machine = load_machine(&setup.machine, &set)?;
+    let mut words = vec![as_word(&setup.machine)];
+    words.extend(flags("devices", setup.devices));
+    words.extend(flags("set", &set));
+    words.extend(flags("plot", [free_name("fabric", "svg")]));
+    let drawing = json!({
+        "description": machine.description(),
+        "fabrics": machine.survey(setup.devices)?,
+        "svg": machine.draw(setup.devices)?,
+    });
+    Ok(Shown::new("machines", &words, drawing))
+}
+
+/// The figures of the machine that the sliders scale. A node of unlike processors has none.
+pub fn rates(setup: Setup, _: &Call) -> Result<Vec<Value>, Error> {
+    let description = load_machine(&setup.machine, &split_settings(&setup.set).1)?.description;
+    if !description.processors.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rate = |label: &str, key: &str, unit: &str| {
+        let stated = description.resolved.get(key)?;
+        let first = stated.children().next().map(|(_, value)| value);
+        let value = stated.get("bf16").or(stated.get("f16")).or(first).unwrap_or(stated);
+        let (Resolved::Number(number) | Resolved::Quantity { number, .. }) = value else { return None };
         Some(json!({"label": label, "key": key, "unit": unit, "value": number}))
     };
-    let of_device =
-        [rate("Matrix rate", "device.flops", "FLOP/s"), rate("Memory bandwidth", "device.memory_bandwidth", "B/s")];
-    let of_fabrics = description
-        .fabrics
-        .iter()
-        .map(|own| rate(&format!("{} links", own.name), &format!("fabric.{}.bandwidth", own.name), "B/s"));
-    let rates =
-        Vec::from_iter(of_device.into_iter().chain(of_fabrics).flatten().filter(|_| description.processors.is_empty()));
-    let (fabrics, svg) = (machine.survey(own.devices)?, machine.draw(own.devices)?);
-    Ok(Shown::new(
-        "machines",
-        &words,
-        json!({"description": machine.description(), "rates": rates, "fabrics": fabrics, "svg": svg}),
-    ))
+    let mut rates = Vec::new();
+    rates.extend(rate("Matrix rate", "device.flops", "FLOP/s"));
+    rates.extend(rate("Memory bandwidth", "device.memory_bandwidth", "B/s"));
+    for fabric in &description.fabrics {
+        rates.extend(rate(&format!("{} links", fabric.name), &format!("fabric.{}.bandwidth", fabric.name), "B/s"));
+    }
+    Ok(rates)
 }
 
 #[derive(Serialize)]
@@ -86,6 +92,8 @@ pub struct Quick {
     run: Run,
     causes: Vec<CauseTime>,
     cause_names: Vec<String>,
+    /// Why the causes are not known, if they are not.
+    unexplained: Option<String>,
 }
 
 /// With its critical path's causes, which take no further run.
@@ -93,7 +101,8 @@ pub fn run(own: Setup, call: &Call) -> Result<Shown<Quick>, Error> {
     let (workload, machine, options) = own.load()?;
     let (run, causes) = run_with_causes(&workload, &machine, &heard(options, call))?;
     let cause_names = causes.iter().flatten().map(|own| describe(&own.cause, own.fabric.as_deref())).collect();
-    Ok(Shown::new("run", &own.words(), Quick { run, causes: causes.unwrap_or_default(), cause_names }))
+    let unexplained = causes.is_none().then(|| too_long().message().to_owned());
+    Ok(Shown::new("run", &own.words(), Quick { run, causes: causes.unwrap_or_default(), cause_names, unexplained }))
 }
 
 #[derive(Serialize)]
@@ -107,11 +116,9 @@ pub fn explain(own: Setup, call: &Call) -> Result<Shown<Explained>, Error> {
     options.views.is_report_bare = true;
     let data = crate::run(&workload, &machine, &options)?.report.unwrap_or_default();
     let report = RawValue::from_string(data).map_err(|error| refusal(error.to_string()))?;
-    Ok(Shown::new(
-        "run",
-        &[own.words(), Vec::from_iter(flags("report", ["report.html"]))].concat(),
-        Explained { report },
-    ))
+    let mut words = own.words();
+    words.extend(flags("report", [free_name("report", "html")]));
+    Ok(Shown::new("run", &words, Explained { report }))
 }
 
 #[derive(Args)]

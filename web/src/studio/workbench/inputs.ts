@@ -2,17 +2,22 @@
 
 import { card, type Child, html } from "../../dom";
 import { count, si } from "../../format";
-import { ask, messageOf } from "../api";
-import { button, type Choice, type Field, field, input, Notice, select, tabs, textarea } from "../controls";
-import { folder, refreshFolder, state } from "../state";
-import { baseDevices, devicesOf, factorOf } from "./request";
-
-export interface Rate {
-  label: string;
-  key: string;
-  unit: string;
-  value: number;
-}
+import { button, type Choice, type Field, field, fillSelect, input, row, select, tabs, textarea } from "../controls";
+import { folder, keep, state } from "../state";
+import type { Config } from "./answer";
+import type { Rate } from "./machine";
+import {
+  areDevicesScaled,
+  baseDevices,
+  DATA,
+  devicesOf,
+  factorOf,
+  otherKeys,
+  scaledData,
+  sliderName,
+  typedAxes,
+} from "./request";
+import { type Contents, filesOfPicker, type LocalFile } from "./upload";
 
 type Entry = [key: string, label: string, choices?: string[]];
 
@@ -44,35 +49,32 @@ const SHAPE: Entry[] = [
 export class Inputs {
   readonly root = html("aside", { class: "side" });
   private readonly sliders = html("div", { class: "sliders" });
-  /** By the key that a message would name. */
+  /** By the name that `controlAt` gives. */
   private readonly fields = new Map<string, Field>();
-  private lastChanged = "";
   private rates: Rate[] = [];
+  private defaults: Config = {};
+  private error: { control?: string; message: string } = { message: "" };
 
-  constructor(private readonly changed: () => void) {
+  constructor(
+    private readonly changed: () => void,
+    private readonly picked: (files: LocalFile[]) => void,
+  ) {
     this.draw();
   }
 
-  /** Beside the field that was changed last if the message names that or no other, and else beside the first that it names. */
-  showError(message = ""): void {
-    const names = (key: string): boolean => key.includes(".") && message.includes(key.split(".").at(-1) ?? key);
-    const named = [...this.fields.keys()].filter(names);
-    const isLast =
-      this.fields.has(this.lastChanged) &&
-      (named.includes(this.lastChanged) || !this.lastChanged.includes(".") || !named.length);
-    const key = isLast ? this.lastChanged : (named[0] ?? "workload");
-    for (const [own, { notice, root }] of this.fields) {
-      notice.show(own === key ? message : "");
-      if (own === key && message) root.closest("details")?.setAttribute("open", "");
+  /** Beside the control at fault. With none, no field is marked. */
+  showError(control?: string, message = ""): void {
+    this.error = { control, message };
+    for (const [name, { notice, root }] of this.fields) {
+      notice.show(name === control ? message : "");
+      if (name === control) root.closest("details")?.setAttribute("open", "");
     }
   }
 
   /** Empty fields show what the model then has. */
-  showDefaults(config: Record<string, Record<string, unknown> | undefined>): void {
-    for (const [key, { control }] of this.fields) {
-      const [table = "", name = ""] = key.split(".");
-      if (control instanceof HTMLInputElement) control.placeholder = String(config[table]?.[name] ?? "");
-    }
+  showDefaults(config: Config): void {
+    this.defaults = config;
+    this.refreshForm();
   }
 
   showRates(rates: Rate[]): void {
@@ -81,98 +83,108 @@ export class Inputs {
     this.drawSliders();
   }
 
-  draw(): void {
-    const { bench } = state;
-    this.fields.clear();
-    const source = tabs("Kind of workload", { model: "Transformer", file: "File" }, bench.source, (own) => {
-      [bench.source, bench.powers.devices] = [own, 0];
-      this.draw();
-      this.root.querySelector<HTMLElement>("[aria-selected=true]")?.focus();
-      this.touch("workload");
-    });
-    const presets = folder.machine_presets.map((own) => own.name);
-    const pickMachine = (name: string): void => {
-      [bench.machine, bench.powers] = [name, { devices: bench.powers.devices ?? 0 }];
-      this.drawSliders();
-      this.touch("machine");
-    };
-    const networks = select(
-      ["flow", "analytic", "packet"],
-      bench.network,
-      (own) => ((bench.network = own), this.touch("network")),
-    );
-    const settings = textarea(bench.settings, (own) => ((bench.settings = own), this.touch("settings")), {
-      rows: "2",
-      placeholder: "fabric.scale_out.oversubscription=3",
-    });
-    const reset = button("Reset", () => ((bench.powers = {}), this.drawSliders(), this.touch("")), {
-      class: "quiet corner",
-    });
-    this.root.replaceChildren(
-      card(
-        "Workload",
-        "",
-        source,
-        ...{ model: () => this.form(), file: () => this.file(), none: () => [] }[bench.source](),
-      ),
-      card(
-        "Machine",
-        "",
-        html(
-          "div",
-          { class: "fields two" },
-          this.add(
-            "machine",
-            "Preset or file",
-            select([...presets, ...folder.files.machines, ...folder.files.nodes], bench.machine, pickMachine),
-          ),
-          this.add("network", "Network model", networks),
-        ),
-        html(
-          "details",
-          bench.settings ? { open: "" } : {},
-          html("summary", {}, "Other keys"),
-          this.add("settings", "KEY=VALUE on each line", settings),
-        ),
-      ),
-      card("What if", "", reset, this.sliders),
-    );
+  showFileDevices(devices: number): void {
+    if (state.bench.fileDevices === devices) return;
+    state.bench.fileDevices = devices;
+    keep();
     this.drawSliders();
   }
 
-  /** Several files are one workload, as a trace with one for each rank is. */
-  async upload(files: File[]): Promise<void> {
-    const { bench } = state;
-    const set = files.length > 1 ? `set-${Date.now().toString(36)}` : null;
-    let [path, failure] = [bench.file, ""];
-    try {
-      for (const file of files) {
-        const kept = await ask<{ path: string; folder: string }>("upload", { name: file.name, set }, { file });
-        path = set ? kept.folder : kept.path;
-      }
-      await refreshFolder();
-    } catch (error) {
-      failure = messageOf(error);
-    }
-    Object.assign(bench, { source: "file", file: failure ? bench.file : path, fileDevices: 0 });
-    bench.powers.devices = 0;
+  /** Takes on what was uploaded. */
+  choose({ workload, machine }: Contents): void {
+    if (machine) this.setMachine(machine);
+    if (workload) this.setFile(workload);
     this.draw();
-    this.touch("workload");
-    this.uploading.show(failure);
   }
 
-  private readonly uploading = new Notice();
+  draw(): void {
+    const { bench } = state;
+    this.fields.clear();
+    this.defaults = {};
+    this.error = { message: "" };
+    const source = tabs("Kind of workload", { model: "Transformer", file: "File" }, bench.source, (kind) => {
+      bench.source = kind;
+      bench.powers.devices = 0;
+      this.draw();
+      this.root.querySelector<HTMLElement>("[aria-selected=true]")?.focus();
+      this.changed();
+    });
+    const reset = (): void => {
+      bench.powers = {};
+      this.redrawAndTell();
+    };
+    const workload = { model: () => this.form(), file: () => this.file(), none: () => [] }[bench.source]();
+    this.root.replaceChildren(
+      card("Workload", "", source, ...workload),
+      card("Machine", "", ...this.machine()),
+      card("What if", "", button("Reset", reset, { class: "quiet corner" }), this.sliders),
+    );
+    this.drawSliders();
+    this.refreshForm();
+  }
 
-  private touch(key: string): void {
-    this.lastChanged = key;
-    this.uploading.show();
+  private redrawAndTell(): void {
+    this.drawSliders();
+    this.refreshForm();
     this.changed();
   }
 
-  private add(key: string, label: string, control: HTMLElement, kind = ""): HTMLElement {
-    const own = field(label, control, kind);
-    this.fields.set(key, own);
-    return own.root;
+  private setFile(file: string): void {
+    Object.assign(state.bench, { source: "file", file, fileDevices: 0 });
+    state.bench.powers.devices = 0;
+  }
+
+  /** Another machine has other rates, so their sliders start afresh. */
+  private setMachine(name: string): void {
+    const { bench } = state;
+    bench.machine = name;
+    bench.powers = { devices: bench.powers.devices ?? 0 };
+    this.rates = [];
+  }
+
+  private add(name: string, label: string, control: HTMLElement, kind = ""): HTMLElement {
+    const made = field(label, control, kind);
+    this.fields.set(name, made);
+    return made.root;
+  }
+
+  private machine(): Child[] {
+    const { bench } = state;
+    const names = [
+      ...folder.machine_presets.map((preset) => preset.name),
+      ...folder.files.machines,
+      ...folder.files.nodes,
+    ];
+    const machines = select(names, bench.machine, (name) => {
+      this.setMachine(name);
+      this.redrawAndTell();
+    });
+    const networks = select(["flow", "analytic", "packet"], bench.network, (name) => {
+      bench.network = name;
+      this.changed();
+    });
+    const type = (text: string): void => {
+      const axes = typedAxes(bench).join();
+      bench.settings = text;
+      // Only a run can tell how many devices a file has with other axes.
+      if (bench.source === "file" && typedAxes(bench).join() !== axes) this.setFile(bench.file);
+      this.redrawAndTell();
+    };
+    const settings = textarea(bench.settings, type, { rows: "2", placeholder: "fabric.scale_out.oversubscription=3" });
+    return [
+      html(
+        "div",
+        { class: "fields two" },
+        this.add("machine", "Preset or file", machines),
+        this.add("network", "Network model", networks),
+      ),
+      html(
+        "details",
+        bench.settings ? { open: "" } : {},
+        html("summary", {}, "Other keys"),
+        this.add("settings", "KEY=VALUE on each line", settings),
+      ),
+    ];
   }
 
   private form(): Child[] {
@@ -180,23 +192,19 @@ export class Inputs {
     const one = ([key, label, choices]: Entry): HTMLElement => {
       const change = (value: string): void => {
         bench.form[key] = value;
-        this.drawSliders();
-        this.touch(key);
+        // What is typed for Data is meant as it stands, with no factor on top.
+        if (key === DATA) bench.powers.devices = 0;
+        this.redrawAndTell();
       };
-      const value = bench.form[key] ?? "";
-      return this.add(
-        key,
-        label,
-        choices ? select(choices, value || (choices[0] ?? ""), change) : input(value, change, { inputmode: "numeric" }),
-      );
+      return this.add(key, label, choices ? select(choices, "", change) : input("", change, { inputmode: "numeric" }));
     };
     const group = (entries: Entry[]): HTMLElement => html("div", { class: "fields" }, ...entries.map(one));
+    const presets = select(folder.model_presets, bench.preset, (name) => {
+      bench.preset = name;
+      this.changed();
+    });
     return [
-      this.add(
-        "workload",
-        "Model",
-        select(folder.model_presets, bench.preset, (own) => ((bench.preset = own), this.touch("workload"))),
-      ),
+      this.add("workload", "Model", presets),
       group(TRAINING),
       group(LAYOUT),
       html(
@@ -208,62 +216,101 @@ export class Inputs {
     ];
   }
 
-  private file(): Child[] {
+  /** Each field shows the value that the run gets, also where Other keys or the Devices slider decides it. */
+  private refreshForm(): void {
     const { bench } = state;
-    const picker = html("input", { type: "file", multiple: "", hidden: "" });
-    picker.addEventListener("change", () => void this.upload([...(picker.files ?? [])]));
+    for (const [key, , choices] of [...TRAINING, ...LAYOUT, ...SHAPE]) {
+      const control = this.fields.get(key)?.control;
+      if (!(control instanceof HTMLInputElement || control instanceof HTMLSelectElement)) continue;
+      const [table = "", name = ""] = key.split(".");
+      const byDefault = String(this.defaults[table]?.[name] ?? "");
+      const override = otherKeys(bench).findLast((setting) => setting.key === key);
+      const isScaled = key === DATA && areDevicesScaled(bench);
+      const value = isScaled ? String(scaledData(bench)) : (override?.value ?? bench.form[key] ?? "");
+      control.disabled = Boolean(override);
+      control.title = override ? "Other keys sets this." : "";
+      if (control instanceof HTMLInputElement) {
+        control.placeholder = byDefault;
+        if (control.value.trim() !== value) control.value = value;
+        continue;
+      }
+      const chosen = value || byDefault || (choices?.[0] ?? "");
+      if (control.value !== chosen) fillSelect(control, choices ?? [], chosen);
+    }
+  }
+
+  private browser(label: string, attributes: Record<string, string>): Child[] {
+    const picker = html("input", { type: "file", hidden: "", ...attributes });
+    picker.addEventListener("change", () => {
+      this.picked(filesOfPicker(picker));
+      // Otherwise choosing the same again would be no change.
+      picker.value = "";
+    });
+    return [button(label, () => picker.click(), { class: "quiet" }), picker];
+  }
+
+  private file(): Child[] {
     const choices: Choice[] = [
       ["", folder.files.workloads.length ? "Choose one…" : "It has none"],
       ...folder.files.workloads,
     ];
-    const pick = (file: string): void => {
-      [bench.file, bench.fileDevices, bench.powers.devices] = [file, 0, 0];
-      this.drawSliders();
-      this.touch("workload");
-    };
+    const files = select(choices, state.bench.file, (file) => {
+      this.setFile(file);
+      this.redrawAndTell();
+    });
     return [
       html(
         "div",
         { class: "drop" },
-        "Drop a dump, a trace or a model file here, or ",
-        button("browse", () => picker.click(), { class: "quiet" }),
-        picker,
+        "Drop a dump, a model file or a folder of traces on this page.",
+        row(
+          ...this.browser("Choose files", { multiple: "" }),
+          ...this.browser("Choose a folder", { webkitdirectory: "" }),
+        ),
       ),
-      this.uploading.root,
-      this.add("workload", "In the studio's folder", select(choices, bench.file, pick)),
+      this.add("workload", "In the studio's folder", files),
     ];
   }
 
-  drawSliders(): void {
+  /** `figure` gives what the slider comes to with a factor. */
+  private slider(key: string, label: string, step: number, figure: (factor: number) => string): HTMLElement {
     const { bench } = state;
-    const slider = (key: string, label: string, step: number, show: (power: number) => string): HTMLElement => {
-      const value = html("output", {});
-      const tell = (): void => {
-        value.textContent = show(bench.powers[key] ?? 0);
-        value.classList.toggle("moved", Boolean(bench.powers[key]));
-        control.setAttribute("aria-valuetext", value.textContent);
-      };
-      const move = (own: string): void => (
-        (bench.powers[key] = Number(own)),
-        tell(),
-        this.touch(`${key}*`.replaceAll(".", " "))
-      );
-      const control = input("0", move, { type: "range", min: "-4", max: "4", step: String(step) });
-      control.value = String(bench.powers[key] ?? 0);
-      control.disabled = key === "devices" && !baseDevices(bench);
-      tell();
-      const root = this.add(`${key}*`.replaceAll(".", " "), label, control, "slider");
-      control.before(value);
-      return root;
+    const output = html("output", {});
+    const tell = (): void => {
+      const power = bench.powers[key] ?? 0;
+      const text = figure(factorOf(power));
+      output.textContent = power ? `${text} (×${factorOf(power)})`.trim() : text;
+      output.classList.toggle("moved", Boolean(power));
+      control.setAttribute("aria-valuetext", output.textContent);
     };
-    const withFactor = (text: string, power: number): string => (power ? `${text} (×${factorOf(power)})` : text);
-    this.sliders.replaceChildren(
-      slider("devices", "Devices", 1, (power) =>
-        baseDevices(bench) ? withFactor(count(devicesOf(bench)), power) : "",
-      ),
-      ...this.rates.map((own) =>
-        slider(own.key, own.label, 0.25, (power) => withFactor(si(own.value * factorOf(power), own.unit), power)),
-      ),
+    const move = (power: string): void => {
+      bench.powers[key] = Number(power);
+      tell();
+      this.refreshForm();
+      this.changed();
+    };
+    const control = input("0", move, { type: "range", min: "-4", max: "4", step: String(step) });
+    control.value = String(bench.powers[key] ?? 0);
+    control.disabled = key === "devices" && !baseDevices(bench);
+    tell();
+    const root = this.add(sliderName(key), label, control, "slider");
+    control.before(output);
+    return root;
+  }
+
+  private drawSliders(): void {
+    const { bench } = state;
+    // A factor that is in force stays in sight while the machine's rates are not known.
+    const unrated = Object.keys(bench.powers).filter(
+      (key) => bench.powers[key] && key !== "devices" && !this.rates.some((rate) => rate.key === key),
     );
+    this.sliders.replaceChildren(
+      this.slider("devices", "Devices", 1, () => (baseDevices(bench) ? count(devicesOf(bench)) : "")),
+      ...this.rates.map((rate) =>
+        this.slider(rate.key, rate.label, 0.25, (factor) => si(rate.value * factor, rate.unit)),
+      ),
+      ...unrated.map((key) => this.slider(key, key, 0.25, () => "")),
+    );
+    this.showError(this.error.control, this.error.message);
   }
 }

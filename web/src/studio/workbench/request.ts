@@ -1,56 +1,99 @@
 // The workbench's inputs as a request, and examples of them.
 
-import type { Bench } from "../state";
+import type { Bench, Request } from "../state";
+import { countOf, parseSetting, type Setting } from "./settings";
 
-export interface Request {
-  workload: string;
-  machine: string;
-  set: string[];
-  devices: number | null;
-  network: string | null;
+/** With the control that gave it: a key of the form, `settings` for Other keys, or a slider's name. */
+export interface InputSetting extends Setting {
+  control: string;
 }
 
-const AXES = ["tensor", "context", "pipeline", "data"].map((axis) => `parallel.${axis}`);
+export const DATA = "parallel.data";
+const AXES = ["parallel.tensor", "parallel.context", "parallel.pipeline", DATA];
 
-/** Without the slider. 0 if that is not known yet. */
-export function baseDevices(bench: Bench): number {
-  if (bench.source !== "model") return bench.fileDevices;
-  return AXES.reduce((all, key) => all * (Number(bench.form[key]) || 1), 1);
+export function sliderName(key: string): string {
+  return `slider ${key}`;
 }
 
 export function factorOf(power: number): number {
   return Number((2 ** power).toPrecision(3));
 }
 
+export function otherKeys(bench: Bench): InputSetting[] {
+  const lines = bench.settings.split("\n").map((line) => line.trim());
+  return lines.filter(Boolean).map((line) => ({ ...parseSetting(line), control: "settings" }));
+}
+
+/** What the form and Other keys state. Of two with one key, the later counts. */
+function typedSettings(bench: Bench): InputSetting[] {
+  const filled = Object.entries(bench.source === "model" ? bench.form : {}).filter(([, value]) => value);
+  return [...filled.map(([key, value]) => ({ ...parseSetting(`${key}=${value}`), control: key })), ...otherKeys(bench)];
+}
+
+export function typedValue(bench: Bench, key: string): string | undefined {
+  return typedSettings(bench).findLast((setting) => setting.key === key && !setting.isFactor)?.value;
+}
+
+/** The sizes of a model's axes, as far as they are typed. */
+export function typedAxes(bench: Bench): number[] {
+  return AXES.map((key) => countOf(typedValue(bench, key) ?? "1"));
+}
+
+/** Without the slider. 0 if that is not known yet. */
+export function baseDevices(bench: Bench): number {
+  if (bench.source !== "model") return bench.fileDevices;
+  return typedAxes(bench).reduce((product, size) => product * size) || 0;
+}
+
 export function devicesOf(bench: Bench): number {
   return Math.max(1, Math.round(baseDevices(bench) * 2 ** (bench.powers.devices ?? 0)));
 }
 
-export function machineSettings(bench: Bench): string[] {
-  return bench.settings
-    .split("\n")
-    .map((own) => own.trim())
-    .filter(Boolean);
+export function areDevicesScaled(bench: Bench): boolean {
+  return Boolean(bench.powers.devices && baseDevices(bench));
 }
 
-/** A number of devices decides the data parallelism, so the form's is then left out. */
-export function requestOf(bench: Bench, areDevicesVaried = false): Request {
-  const devices = bench.powers.devices && baseDevices(bench) ? devicesOf(bench) : null;
-  const form = Object.entries(bench.source === "model" ? bench.form : {}).filter(
-    ([key, value]) => value && !(key === "parallel.data" && (devices || areDevicesVaried)),
-  );
-  const rates = Object.entries(bench.powers).filter(([key, power]) => power && key !== "devices");
+/** The data parallelism of the form's model, once the slider has scaled its devices. */
+export function scaledData(bench: Bench): number {
+  return (countOf(typedValue(bench, DATA) ?? "1") * devicesOf(bench)) / baseDevices(bench);
+}
+
+/** All that go with a run. A number of devices decides the data parallelism, which is then left out. */
+export function settingsOf(bench: Bench): InputSetting[] {
+  const typed = typedSettings(bench).filter((setting) => setting.key !== DATA || !areDevicesScaled(bench));
+  const moved = Object.entries(bench.powers).filter(([key, power]) => power && key !== "devices");
+  const factors = moved.map(([key, power]) => ({
+    ...parseSetting(`${key}*=${factorOf(power)}`),
+    control: sliderName(key),
+  }));
+  return [...typed, ...factors];
+}
+
+export function workloadOf(bench: Bench): string {
+  return { model: bench.preset, file: bench.file, none: "" }[bench.source];
+}
+
+export function requestOf(bench: Bench): Request {
   return {
-    workload: bench.source === "model" ? bench.preset : bench.file,
+    workload: workloadOf(bench),
     machine: bench.machine,
-    set: [
-      ...form.map(([key, value]) => `${key}=${value}`),
-      ...machineSettings(bench),
-      ...rates.map(([key, power]) => `${key}*=${factorOf(power)}`),
-    ],
-    devices,
+    set: settingsOf(bench).map((setting) => setting.text),
+    devices: areDevicesScaled(bench) ? devicesOf(bench) : null,
     network: bench.network === "flow" ? null : bench.network,
   };
+}
+
+/** The control that gave the file or the flag `place`, if one did. */
+export function controlAt(bench: Bench, place: string): string | undefined {
+  const flag = "--set ";
+  if (place.startsWith(flag)) {
+    const named = parseSetting(place.slice(flag.length));
+    const settings = settingsOf(bench).filter((setting) => setting.key === named.key);
+    return (settings.findLast((setting) => setting.value === named.value) ?? settings.at(-1))?.control;
+  }
+  if (place === bench.machine) return "machine";
+  if (bench.source === "file" && (place === bench.file || place.startsWith(`${bench.file}/`))) return "workload";
+  return undefined;
 }
 
 function example(preset: string, machine: string, batch: number, layout: Record<string, number>): Partial<Bench> {

@@ -1,43 +1,25 @@
 // One workload on one machine, whose answer follows every change.
 
-import type { Report, Run } from "../../data";
-import { card, type Child, empty, html, pair, table } from "../../dom";
-import { count, fileName, si } from "../../format";
+import type { Report } from "../../data";
+import { card, empty, html, pair } from "../../dom";
+import { count, fileName } from "../../format";
 import { memory, roofline } from "../../views/device";
-import { fabric, hottestLinks, matrix, picture } from "../../views/network";
-import { causes, operations, sensitivities } from "../../views/path";
-import { breakdown, figures, findings, warnings } from "../../views/summary";
+import { fabric, hottestLinks, matrix } from "../../views/network";
+import { operations, sensitivities } from "../../views/path";
+import { findings } from "../../views/summary";
 import { timeline } from "../../views/timeline";
-import { ask, Latest, type Shown } from "../api";
-import { button, command, invitation, problem, tabs } from "../controls";
+import { ask, Latest, type Line, messageOf, Refusal, type Shown } from "../api";
+import { button, command, problem, row, tabs } from "../controls";
 import { type Bench, keep, state, type State } from "../state";
+import { AnswerView, type Quick } from "./answer";
 import { comparison, pin } from "./compare";
-import { Inputs, type Rate } from "./inputs";
+import { Inputs } from "./inputs";
+import { type Drawing, machineView, type Rate } from "./machine";
+import { adoptEarlierPins, allPins } from "./pins";
 import { type Outline, program } from "./program";
-import { EXAMPLES, machineSettings, requestOf } from "./request";
+import { controlAt, otherKeys, requestOf, workloadOf } from "./request";
 import { StudyView } from "./study";
-
-export interface Quick {
-  run: Run & { model?: { config: Parameters<Inputs["showDefaults"]>[0] } };
-  causes: Run["causes"];
-  cause_names: string[];
-}
-
-interface Drawing {
-  description: string;
-  rates: Rate[];
-  svg: string;
-  fabrics: {
-    name: string;
-    topology: string;
-    shape: string;
-    devices: number;
-    copies: number;
-    switches: number;
-    links: number;
-    bisection_bandwidth: number;
-  }[];
-}
+import { type Contents, type LocalFile, upload } from "./upload";
 
 const TABS: Record<State["tab"], string> = {
   machine: "Machine",
@@ -49,175 +31,235 @@ const TABS: Record<State["tab"], string> = {
 };
 /** What takes several runs waits so long for the sliders to rest. */
 const REST_MS = 250;
+const LISTED_FILES = 3;
 
-function machineView(own: Shown<Drawing>): Child[] {
-  const rows = own.fabrics.map((each) => [
-    each.name,
-    `${each.topology}, ${each.shape}`,
-    ...[each.devices, each.copies, each.switches, each.links].map((value) => count(value)),
-    si(each.bisection_bandwidth, "B/s"),
-  ]);
-  const listing = table(["Fabric", "Topology", "Devices>", "Copies>", "Switches>", "Links>", "Bisection>"], rows);
-  return [
-    card(
-      fileName(state.bench.machine),
-      own.description,
-      rows.length ? listing : empty("One device uses no fabric."),
-      rows.length > 0 && picture(own.svg, "The machine's fabrics"),
-    ),
-    command(own.command),
-  ];
-}
-
-function explanation({ run, ...report }: Report): Child[] {
+function explanation({ run, ...report }: Report): HTMLElement[] {
   return [
     findings(run),
     pair(sensitivities(run), roofline(report.roofline, run)),
-    operations(run),
+    operations(report.operations, run),
     pair(matrix(report.traffic), hottestLinks(run)),
     fabric(report.fabric_svg),
   ];
 }
 
-export function workbench(): HTMLElement {
-  const [answer, detail] = [
-    html("div", { class: "stacked answer", "aria-live": "polite" }),
-    html("div", { class: "stacked", role: "tabpanel" }),
+/** Empty unless there is more to say than the answer's heading does. */
+function aboutArrival({ workload, machine, unused }: Contents): string {
+  const rest = unused.length > LISTED_FILES ? ` and ${count(unused.length - LISTED_FILES)} more` : "";
+  const names = unused.slice(0, LISTED_FILES).map(fileName).join(", ") + rest;
+  const sentences = [
+    machine && `The machine is now ${fileName(machine)}.`,
+    unused.length > 0 && workload && `Only ${fileName(workload)} runs.`,
+    unused.length > 0 && `Copied but not used: ${names}. The lists on the left offer what was copied.`,
   ];
-  const [inputs, study] = [new Inputs(update), new StudyView()];
-  const runs = new Latest((message) => {
-    inputs.showError(message);
-    [latest, answer.ariaBusy] = [null, "false"];
-    answer.replaceChildren(card("This cannot run", "", problem(message)));
-    drawDetail();
-  });
-  const details = new Latest(
-    (message) => (
-      (detail.ariaBusy = "false"),
-      detail.replaceChildren(card("There is nothing to show", "", problem(message)))
-    ),
-  );
-  const rates = new Latest(() => inputs.showRates([]));
-  let [latest, resting, ratesFor]: [Shown<Quick> | null, number, string] = [null, 0, ""];
-  let explained: { request: string; answer: Shown<{ report: Report }> } | null = null;
+  return sentences.filter(Boolean).join(" ");
+}
 
-  function use(bench: Partial<Bench>): void {
-    Object.assign(state.bench, structuredClone(bench));
-    inputs.draw();
-    update();
+export class Workbench {
+  readonly root = html("div", { class: "workbench" });
+  private readonly inputs = new Inputs(
+    () => this.edited(),
+    (files) => void this.take(files),
+  );
+  private readonly answer = new AnswerView({
+    pin: () => this.pinLatest(),
+    cancel: () => this.cancel(),
+    runAgain: () => this.update(),
+    use: (bench) => this.use(bench),
+  });
+  /** Tells what became of dropped files. */
+  private readonly arrival = html("div", { class: "arrival", role: "status" });
+  private readonly study = new StudyView();
+  private readonly strip = tabs("Views of the run", TABS, state.tab, (tab) => this.open(tab));
+  private readonly detail = html("div", { class: "stacked", role: "tabpanel" });
+
+  private readonly runs = new Latest((message, error) => {
+    this.markError(error);
+    this.answer.showFailure(message);
+    this.endWithoutAnswer();
+  });
+  private readonly details = new Latest((message) => {
+    const again = button("Try again", () => this.update());
+    this.detail.ariaBusy = "false";
+    this.detail.replaceChildren(card("There is nothing to show", "", problem(message), row(again)));
+  });
+  private readonly rates = new Latest((_, error) => {
+    this.inputs.showRates([]);
+    if (!workloadOf(state.bench)) this.markError(error);
+  });
+
+  /** The answer to the present inputs. There is none while a run is under way. */
+  private latest: Shown<Quick> | null = null;
+  private explained: Shown<{ report: Report }> | null = null;
+  private isRunning = false;
+  private resting = 0;
+
+  constructor() {
+    adoptEarlierPins();
+    const main = html("main", {}, this.arrival, this.answer.working, this.answer.root, this.strip, this.detail);
+    this.root.append(this.inputs.root, main);
+    this.update();
+    this.drawDetail();
+    window.addEventListener("themechange", () => state.tab === "timeline" && this.drawDetail());
+    this.followOtherTabs();
   }
 
-  async function views(signal: AbortSignal): Promise<Child[]> {
+  /** Copies files into the studio's folder, and uses the workload and the machine among them. */
+  async take(files: LocalFile[] | Promise<LocalFile[]>): Promise<void> {
+    const tell = (text: string): void => this.arrival.replaceChildren(text && html("p", { class: "told" }, text));
+    try {
+      const contents = await upload(await files, tell);
+      this.inputs.choose(contents);
+      this.update();
+      tell(aboutArrival(contents));
+    } catch (error) {
+      this.arrival.replaceChildren(problem(messageOf(error)));
+    }
+    if (this.arrival.textContent) this.arrival.scrollIntoView({ block: "nearest" });
+  }
+
+  /** Drawing the pins anew closes what the user has opened, so it takes a change of them. */
+  private followOtherTabs(): void {
+    let known = JSON.stringify(allPins());
+    window.addEventListener("storage", () => {
+      const pins = JSON.stringify(allPins());
+      if (pins !== known && state.tab === "compare") this.drawDetail();
+      known = pins;
+    });
+  }
+
+  private edited(): void {
+    this.arrival.replaceChildren();
+    this.update();
+  }
+
+  private use(bench: Partial<Bench>): void {
+    Object.assign(state.bench, structuredClone(bench));
+    this.inputs.draw();
+    this.edited();
+  }
+
+  private pinLatest(): void {
+    if (!this.latest) return;
+    pin(this.latest, structuredClone(state.bench));
+    this.strip.querySelectorAll("button")[Object.keys(TABS).indexOf("compare")]?.click();
+  }
+
+  private markError(error: unknown): void {
+    const place = error instanceof Refusal ? error.place : null;
+    this.inputs.showError(place ? controlAt(state.bench, place) : undefined, messageOf(error));
+  }
+
+  private update(): void {
+    keep();
+    this.latest = null;
+    this.explained = null;
+    this.study.inputsChanged();
+    this.loadRates();
+    if (workloadOf(state.bench)) return this.run();
+    this.runs.cancel();
+    this.inputs.showError();
+    this.answer.invite();
+    this.endWithoutAnswer();
+  }
+
+  /** They are asked for with every change, so that they outlast a failure and follow an edit of the machine's file. */
+  private loadRates(): void {
+    const request = { machine: state.bench.machine, set: otherKeys(state.bench).map((setting) => setting.text) };
+    this.rates.start(async (signal) => {
+      const rates = await ask<Rate[]>("rates", request, { signal });
+      if (!this.rates.isOutdated) this.inputs.showRates(rates);
+    });
+  }
+
+  private run(): void {
     const request = requestOf(state.bench);
-    if (state.tab === "machine")
-      return machineView(await ask("machine", { ...request, devices: latest?.run.devices }, { signal }));
-    if (!latest) return [card(TABS[state.tab], "", empty("It needs a workload that runs."))];
+    const hear = ({ progress }: Line): void => {
+      if (progress !== undefined && !this.runs.isOutdated) this.answer.showProgress(progress);
+    };
+    this.isRunning = true;
+    this.answer.begin();
+    if (this.followsRun()) this.drawDetail();
+    this.runs.start(async (signal) => {
+      const answer = await ask<Shown<Quick>>("run", request, { signal, hear });
+      if (signal.aborted) return;
+      // While a slider moves, an answer that is a step behind is better than none.
+      this.answer.show(answer);
+      if (this.runs.isOutdated) return;
+      this.latest = answer;
+      this.isRunning = false;
+      this.answer.end();
+      this.inputs.showError();
+      this.inputs.showDefaults(answer.run.model?.config ?? {});
+      if (state.bench.source === "file" && !request.devices) this.inputs.showFileDevices(answer.run.devices);
+      if (this.followsRun()) this.resting = setTimeout(() => this.drawDetail(), REST_MS);
+    });
+  }
+
+  private cancel(): void {
+    this.runs.cancel();
+    this.inputs.showError();
+    this.answer.showCancelled();
+    this.endWithoutAnswer();
+  }
+
+  private endWithoutAnswer(): void {
+    this.isRunning = false;
+    this.answer.end();
+    this.inputs.showDefaults({});
+    if (this.followsRun()) this.drawDetail();
+  }
+
+  private followsRun(): boolean {
+    return state.tab !== "compare" && state.tab !== "study";
+  }
+
+  private open(tab: State["tab"]): void {
+    state.tab = tab;
+    keep();
+    this.detail.replaceChildren(card(TABS[tab], "", empty("Working…")));
+    this.drawDetail();
+  }
+
+  private drawDetail(): void {
+    clearTimeout(this.resting);
+    this.details.cancel();
+    this.detail.ariaBusy = String(this.followsRun());
+    if (state.tab === "compare") {
+      const use = (bench: Bench): void => this.use(bench);
+      this.detail.replaceChildren(comparison(use, () => this.drawDetail()));
+    } else if (state.tab === "study") {
+      this.detail.replaceChildren(this.study.root);
+    } else if (!this.isRunning) {
+      this.details.start(async (signal) => {
+        const views = await this.viewsOfRun(signal);
+        if (signal.aborted) return;
+        this.detail.replaceChildren(...views);
+        this.detail.ariaBusy = "false";
+      });
+    }
+  }
+
+  private async viewsOfRun(signal: AbortSignal): Promise<HTMLElement[]> {
+    const request = requestOf(state.bench);
+    if (state.tab === "machine") {
+      const devices = this.latest?.run.devices;
+      const drawing = await ask<Shown<Drawing>>("machine", { ...request, devices }, { signal });
+      return [machineView(request.machine, drawing), command(drawing.command)];
+    }
+    if (!this.latest) return [card(TABS[state.tab], "", empty("It needs a workload that runs."))];
     if (state.tab === "program") {
       const outline = await ask<Shown<Outline>>("program", request, { signal });
       return [program(outline), command(outline.command)];
     }
-    if (explained?.request !== JSON.stringify(request))
-      explained = { request: JSON.stringify(request), answer: await ask("explain", request, { signal }) };
-    const { report } = explained.answer;
+    const explained = this.explained ?? (await ask<Shown<{ report: Report }>>("explain", request, { signal }));
+    signal.throwIfAborted();
+    this.explained = explained;
+    const { report } = explained;
     const cards =
       state.tab === "explain"
         ? explanation(report)
         : [timeline(report.timeline), pair(memory(report.timeline, report.run), html("div"))];
-    return [...cards, command(explained.answer.command)];
+    return [...cards, command(explained.command)];
   }
-
-  function drawDetail(): void {
-    // Drawing it a second time would close what the user has opened meanwhile.
-    clearTimeout(resting);
-    if (state.tab === "compare" || state.tab === "study") {
-      details.cancel();
-      detail.ariaBusy = "false";
-      if (state.tab === "compare") detail.replaceChildren(comparison(use, drawDetail));
-      else if (!study.root.isConnected) detail.replaceChildren(study.root);
-      return;
-    }
-    detail.ariaBusy = "true";
-    details.start(async (signal) => {
-      const children = await views(signal);
-      if (signal.aborted) return;
-      detail.replaceChildren(...children.filter((own) => own instanceof Node));
-      detail.ariaBusy = "false";
-    });
-  }
-
-  function show(own: Shown<Quick>, bench: Bench): void {
-    const run = { ...own.run, causes: own.causes };
-    const title = html("h2", {}, `${fileName(run.file)} on ${fileName(run.machine)}, ${count(run.devices, "device")}`);
-    const limit =
-      own.cause_names[0] &&
-      html("span", { class: "limit" }, "Bottleneck: ", html("b", {}, own.cause_names[0].replace(/^the /, "")));
-    const pinning = button("Pin this run", () => (pin(own, bench), choose("compare")), { class: "primary" });
-    answer.replaceChildren(
-      html("div", { class: "row heading" }, title, limit, pinning),
-      figures(run),
-      pair(causes(run, own.cause_names), breakdown(run)),
-      ...(run.warnings.length ? [warnings(run)] : []),
-      command(own.command),
-    );
-  }
-
-  function update(): void {
-    const [bench, request] = [structuredClone(state.bench), requestOf(state.bench)];
-    keep();
-    clearTimeout(resting);
-    details.cancel();
-    const machine = { machine: bench.machine, set: machineSettings(bench) };
-    if (JSON.stringify(machine) !== ratesFor)
-      rates.start(async (signal) => inputs.showRates((await ask<Drawing>("machine", machine, { signal })).rates));
-    ratesFor = JSON.stringify(machine);
-    if (bench.source === "none" || !request.workload) {
-      runs.cancel();
-      inputs.showError();
-      [latest, answer.ariaBusy] = [null, "false"];
-      const examples = Object.entries(EXAMPLES).map(([name, own]) => button(name, () => use(own)));
-      answer.replaceChildren(
-        invitation(
-          "How long will it take, and why?",
-          "Fill in a transformer, drop a compiler's dump or a trace on this page, or start from an example.",
-          ...examples,
-        ),
-      );
-      return drawDetail();
-    }
-    answer.ariaBusy = "true";
-    runs.start(async (signal) => {
-      latest = await ask<Shown<Quick>>("run", request, { signal });
-      inputs.showError();
-      inputs.showDefaults(latest.run.model?.config ?? {});
-      show(latest, bench);
-      if (runs.isOutdated) return;
-      if (bench.source === "file" && !request.devices && state.bench.fileDevices !== latest.run.devices) {
-        state.bench.fileDevices = latest.run.devices;
-        keep();
-        inputs.drawSliders();
-      }
-      [answer.ariaBusy, detail.ariaBusy] = ["false", String(state.tab !== "study")];
-      resting = setTimeout(drawDetail, REST_MS);
-    });
-  }
-
-  function choose(tab: State["tab"]): void {
-    [...strip.children].at(Object.keys(TABS).indexOf(tab))?.dispatchEvent(new Event("click"));
-  }
-
-  const strip = tabs("Views of the run", TABS, state.tab, (tab) => {
-    state.tab = tab;
-    keep();
-    detail.replaceChildren(card(TABS[tab], "", empty("Working…")));
-    drawDetail();
-  });
-  const root = html("div", { class: "workbench" }, inputs.root, html("main", {}, answer, strip, detail));
-  root.addEventListener(
-    "drop",
-    (event) => event.dataTransfer?.files.length && void inputs.upload([...event.dataTransfer.files]),
-  );
-  window.addEventListener("themechange", () => state.tab === "timeline" && drawDetail());
-  update();
-  if (state.tab === "compare" || state.tab === "study") drawDetail();
-  return root;
 }
