@@ -40,6 +40,18 @@ test("an error stands under the field that caused it, whatever was edited last",
   await tab.field("Sequence").fill("1024");
   await tab.result();
   assert.equal(await tab.page.getByRole("alert").count(), 0);
+
+  // These are faults of several keys together.
+  for (const [label, wrong, right] of [
+    ["Tensor", "7", "2"],
+    ["Virtual stages", "30", ""],
+    ["Devices", "-4", "0"],
+  ]) {
+    await tab.field(label).fill(wrong);
+    assert.deepEqual(await marked(tab), [label]);
+    await tab.field(label).fill(right);
+    await tab.settle();
+  }
 });
 
 test("the form and the Devices slider show what the run gets", async (context) => {

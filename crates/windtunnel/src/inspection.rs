@@ -45,6 +45,9 @@ pub struct Inspection {
     pub model: Option<Model>,
     /// What had to be guessed.
     pub warnings: Vec<Warning>,
+    /// A recording's kernels have times alone, so its sums count only what its collectives do.
+    #[serde(skip)]
+    pub(crate) is_recording: bool,
 }
 
 /// How often a device runs one kind and size of communication.
@@ -107,6 +110,7 @@ impl Inspection {
             bytes_accessed: busiest.bytes_accessed,
             peak_memory_bytes: peak_of_all_devices(graph),
             collectives,
+            is_recording: crate::run::is_recording(workload),
             loops: loops.collect(),
             model: workload.facts.as_ref().map(Model::of),
             unknown_ops: unknown.map(|caveat| caveat.subject.clone()).collect(),

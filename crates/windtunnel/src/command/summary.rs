@@ -184,16 +184,19 @@ pub fn inspection(found: &Inspection) -> String {
     let mut out =
         heading(&found.file, found.picked.as_ref(), &format!(": {name}{}", show_count(found.devices.into(), "device")));
     out += "On the busiest device, with loops multiplied out\n";
-    let stated = |amount: f64, unit: &str| if amount > 0.0 { show_si(amount, unit) } else { NOT_KNOWN.into() };
-    let mut arithmetic = row!["Arithmetic", stated(found.flops, "FLOP")];
-    if found.flops > 0.0 {
-        arithmetic.push(format!("{} in matrix products", percent(found.matmul_flops, found.flops)));
+    let mut sums = Vec::new();
+    if found.is_recording && found.matmul_flops == 0.0 {
+        sums.push(row!["Arithmetic", NOT_KNOWN, "its kernels have only their recorded times"]);
+        sums.push(row!["Memory traffic", NOT_KNOWN]);
+    } else {
+        let in_products = format!("{} in matrix products", percent(found.matmul_flops, found.flops));
+        sums.push(row!["Arithmetic", show_si(found.flops, "FLOP"), in_products]);
+        sums.push(row!["Memory traffic", show_si(found.bytes_accessed, "B")]);
     }
-    let sums = [
-        arithmetic,
-        row!["Memory traffic", stated(found.bytes_accessed, "B")],
-        row!["Peak memory", stated(found.peak_memory_bytes as f64, "B")],
-    ];
+    sums.push(match found.peak_memory_bytes {
+        0 => row!["Peak memory", NOT_KNOWN],
+        bytes => row!["Peak memory", show_si(bytes as f64, "B")],
+    });
     out += &table("  ", "lrl", &sums);
     if !found.collectives.is_empty() {
         let rows = found.collectives.iter().take(LISTED).map(|entry| {

@@ -34,13 +34,17 @@ pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<
 }
 
 /// A schedule of kernels has given durations too, but they are worked out for each machine.
+pub(crate) fn is_recording(workload: &Workload) -> bool {
+    workload.graph.recorded && workload.tasks.is_none()
+}
+
 pub(crate) fn recorded_times(workload: &Workload, machine: &Machine) -> Option<Warning> {
     let message = format!(
-        "This is a recording, so its kernels keep their recorded times. Only its communication is simulated on {}, \
-         and another kind of device would not make the kernels faster.",
+        "This is a recording, so its kernels keep their recorded times whatever the device. Only its communication \
+         is simulated on {}.",
         machine.name()
     );
-    (workload.graph.recorded && workload.tasks.is_none()).then(|| Warning::new(RECORDED_TIMES, message))
+    is_recording(workload).then(|| Warning::new(RECORDED_TIMES, message))
 }
 
 /// For inference, runs the prefill alone.

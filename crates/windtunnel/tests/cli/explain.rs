@@ -43,6 +43,58 @@ fn the_path_is_split_by_cause_through_skipped_iterations() {
     }
 }
 
+/// The lines of a summary that follow `title`, each with single spaces.
+fn lines_after(summary: &str, title: &str) -> Vec<String> {
+    let lines = summary.lines().skip_while(|line| !line.starts_with(title)).skip(1);
+    lines.map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect()
+}
+
+#[test]
+fn an_operation_is_listed_once_with_all_its_causes() {
+    // The two kernels of `split` take 2 ms of memory and 2 ms of products. Either is less than `whole`.
+    let graph = "windtunnel-graph devices=1\nprogram p {\ncompute bytes=2GB source=split
+        compute matmul=bf16:1000x1000x1000 source=split\ncompute time=3ms source=whole\n}";
+    let desk = Desk::new();
+    desk.write("graph", graph);
+    let listed = lines_after(&desk.text("run graph --machine ideal.toml --explain"), "Critical path, by operation");
+    assert!(listed[0].starts_with("4 ms 57.1% 2x memory 50% split"), "{listed:?}");
+    assert!(listed[1].starts_with("3 ms 42.9% 1x measured whole"), "{listed:?}");
+    assert_eq!(listed[2], "");
+}
+
+#[test]
+fn a_long_path_lists_no_operation_in_part() {
+    // Each kernel has two causes, so only the 500 longest of them fit into the list.
+    let kernels: String = (1..=600).map(|size| format!("compute bytes={size}MB\n")).collect();
+    let graph = format!("windtunnel-graph devices=1\nprogram p {{\n{kernels}}}");
+    let result = explain(&graph, "--set device.launch_overhead=1us");
+    let others = Vec::from_iter(list(&result["critical_path"]).iter().filter(|step| step["kind"] == "other"));
+    assert_eq!(Vec::from_iter(others.iter().map(|step| number(&step["alike"]))), [100.0; 2]);
+    assert_near(others.iter().map(|step| number(&step["time_s"])).sum(), 1e-6 * (100.0 + 5050.0), 1e-9);
+}
+
+#[test]
+fn a_trace_keeps_its_times_and_its_unknowns_are_no_zeros() {
+    let desk = Desk::new();
+    let line = "run examples/trace.json --machine dgx-h100";
+    assert!(codes(&desk.json(line)).contains(&"recorded-times"));
+    assert!(!codes(&desk.json("run examples/kernels/layer.dag --machine xeon-tonga")).contains(&"recorded-times"));
+    assert!(desk.text(line).starts_with("examples/trace.json as recorded, on the network of dgx-h100"));
+    desk.write("result", desk.text(&format!("{line} --json")));
+    let summaries = [
+        (line, ["FLOP utilisation", "Peak memory"]),
+        ("compare result result", ["FLOP utilisation", "Peak memory"]),
+        ("inspect examples/trace.json", ["Arithmetic", "Peak memory"]),
+    ];
+    for (command, names) in summaries {
+        let summary = desk.text(command);
+        for name in names {
+            let row = summary.lines().find(|row| row.contains(name));
+            assert!(row.is_some_and(|row| row.contains("not known")), "{summary}");
+        }
+    }
+}
+
 #[test]
 fn speed_ups_are_those_of_other_runs() {
     let result = explain(STEP, "");

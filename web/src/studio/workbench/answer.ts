@@ -74,7 +74,7 @@ export class AnswerView {
     const bottleneck = bottleneckOf(answer);
     const limit = bottleneck && html("span", { class: "limit" }, "Bottleneck: ", html("b", {}, bottleneck));
     this.root.replaceChildren(
-      html("div", { class: "row heading" }, title, limit, this.pinning),
+      html("div", { class: "row heading" }, row(title, limit), this.pinning),
       ...remarks(run),
       figures(run),
       pair(causes(run, answer.cause_names, answer.unexplained), breakdown(run)),

@@ -2,9 +2,9 @@
 
 import { card, type Child, html, legend, table } from "../../dom";
 import { count, fileName, NOT_KNOWN, peakMemory, seconds, si } from "../../format";
-import { partsOf, stack, titleOf } from "../../views/summary";
+import { partsOf, stack } from "../../views/summary";
 import type { Shown } from "../api";
-import { button, command, input, invitation, problem, row } from "../controls";
+import { button, command, input, invitation, problem } from "../controls";
 import type { Bench, Pinned } from "../state";
 import { bottleneckOf, type Quick } from "./answer";
 import { addPin, allPins, arePinsKept, type Pin, removePin, savePin } from "./pins";
@@ -20,30 +20,34 @@ function phraseOf({ key, value, isFactor }: Setting): string {
   return `${key.replace(/^[^.]*\./, "")} ${isFactor ? "×" : ""}${value}`;
 }
 
-/** Each input of a run in words, such as `global_batch 512`. */
+function subjectOf({ bench }: Described): string {
+  return `${fileName(workloadOf(bench))} on ${fileName(bench.machine)}`;
+}
+
+/** Each further input of a run in words, such as `global_batch 512`. */
 function phrasesOf({ bench, run }: Described): string[] {
   const settings = settingsOf(bench);
   const counts = (setting: Setting, index: number): boolean =>
     setting.isFactor || !settings.slice(index + 1).some((later) => later.key === setting.key && !later.isFactor);
   return [
-    `${fileName(workloadOf(bench))} on ${fileName(bench.machine)}`,
     count(run.devices, "device"),
     ...(bench.network === "flow" ? [] : [`${bench.network} network`]),
     ...settings.filter(counts).map(phraseOf),
   ];
 }
 
-/** It says how the run differs from the first pin of its workload and machine. */
-function nameOf(title: string, pinned: Described): string {
-  const [subject, ...phrases] = phrasesOf(pinned);
-  const alike = allPins()
-    .map(phrasesOf)
-    .find((other) => other[0] === subject);
-  const factors = settingsOf(pinned.bench)
-    .filter((setting) => setting.isFactor)
-    .map(phraseOf);
-  const isTelling = (phrase: string): boolean => factors.includes(phrase) || Boolean(alike && !alike.includes(phrase));
-  return [title, ...phrases.filter(isTelling)].join(", ");
+/** The inputs that some of `others` with the same workload lack. */
+function differences(pinned: Described, others: Described[]): string[] {
+  const alike = others.filter((other) => workloadOf(other.bench) === workloadOf(pinned.bench)).map(phrasesOf);
+  return phrasesOf(pinned).filter((phrase) => alike.some((phrases) => !phrases.includes(phrase)));
+}
+
+/** It has the run's factors, and how it differs from the first pin of its workload. */
+function nameOf(pinned: Described): string {
+  const alike = allPins().filter((other) => workloadOf(other.bench) === workloadOf(pinned.bench));
+  const factors = settingsOf(pinned.bench).filter((setting) => setting.isFactor);
+  const phrases = new Set([...differences(pinned, alike.slice(0, 1)), ...factors.map(phraseOf)]);
+  return [subjectOf(pinned), ...phrases].join(", ");
 }
 
 function workDone({ run }: Quick, bench: Bench): Pinned["work"] {
@@ -58,7 +62,7 @@ export function pin(answer: Shown<Quick>, bench: Bench): void {
   const { time_s, devices, breakdown, peak_memory_bytes, fits, warnings } = answer.run;
   const run = { time_s, devices, breakdown, peak_memory_bytes, fits };
   addPin({
-    name: nameOf(titleOf(answer.run), { bench, run }),
+    name: nameOf({ bench, run }),
     bench,
     command: answer.command,
     bottleneck: bottleneckOf(answer),
@@ -104,20 +108,20 @@ function speedup(pinned: Pinned, first: Pinned): Child {
   );
 }
 
-function tokenRate(pinned: Pinned): string {
+function timeCell(pinned: Pinned): HTMLElement {
   const work = workOf(pinned);
-  return work?.unit === "token" ? si(work.amount / pinned.run.time_s, "") : "";
+  const rate = work?.unit === "token" && `${si(work.amount / pinned.run.time_s, "")} tokens/s`;
+  return html("span", { class: "parts" }, seconds(pinned.run.time_s), rate && html("span", { class: "note" }, rate));
 }
 
-/** The name, and below it what sets the run apart from the others and is not in the name. */
+/** The name, and below it what sets the run apart from the others. */
 function nameCell(pinned: Pin, place: number, pins: Pin[]): HTMLElement {
-  const others = pins.map(phrasesOf);
-  const named = pinned.name.replace(" as recorded, on the network of ", " on ").split(", ");
-  const differences = phrasesOf(pinned).filter(
-    (phrase) => !named.includes(phrase) && others.some((other) => !other.includes(phrase)),
-  );
+  const subject = pinned.name.startsWith(subjectOf(pinned)) ? [] : [subjectOf(pinned)];
   const codes = new Set(pinned.warnings?.map((warning) => warning.code));
-  const notes = [differences.join(", "), codes.size > 0 && `Warnings: ${[...codes].join(", ")}`];
+  const notes = [
+    [...subject, ...differences(pinned, pins)].join(", "),
+    codes.size > 0 && `Warnings: ${[...codes].join(", ")}`,
+  ];
   const name = input(pinned.name, (text) => savePin({ ...pinned, name: text }), {
     "aria-label": `Name of pinned run ${place + 1}`,
     class: "name",
@@ -132,7 +136,6 @@ export function comparison(use: (bench: Bench) => void, redraw: () => void): HTM
   if (!first)
     return invitation("No run is pinned", "Pin a run, change something, and pin again to see both side by side.");
   const longest = Math.max(...pins.map(({ run }) => run.time_s));
-  const hasTokens = pins.some(tokenRate);
   const remove = (id: string): void => {
     removePin(id);
     redraw();
@@ -140,8 +143,7 @@ export function comparison(use: (bench: Bench) => void, redraw: () => void): HTM
   const rows = pins.map((pinned, place) => [
     nameCell(pinned, place, pins),
     count(pinned.run.devices),
-    seconds(pinned.run.time_s),
-    ...(hasTokens ? [tokenRate(pinned)] : []),
+    timeCell(pinned),
     speedup(pinned, first),
     stack(partsOf(pinned.run), longest),
     pinned.bottleneck || NOT_KNOWN,
@@ -151,17 +153,18 @@ export function comparison(use: (bench: Bench) => void, redraw: () => void): HTM
       peakMemory(pinned.run.peak_memory_bytes),
       !pinned.run.fits && html("span", {}, "does not fit"),
     ),
-    row(
+    html(
+      "span",
+      { class: "parts" },
       button("Load", () => use(pinned.bench), { class: "quiet" }),
       button("Remove", () => remove(pinned.id), { class: "quiet" }),
     ),
   ]);
-  const rate = hasTokens ? ["Tokens a second>"] : [];
   return card(
     "Pinned runs",
     "Speed-ups are over the first, for the same amount of work.",
     !arePinsKept() && problem("The browser's storage is full or switched off, so a reload will lose pins."),
-    table(["Run", "Devices>", "Time>", ...rate, "Speed-up>", "The mean device", "Bottleneck", "Memory>", ""], rows),
+    table(["Run", "Devices>", "Time>", "Speed-up>", "The mean device", "Bottleneck", "Memory>", ""], rows),
     legend(partsOf(first.run).map(([colour, name]) => [colour, name])),
     html(
       "details",

@@ -56,7 +56,8 @@ export class Inputs {
   private error: { control?: string; message: string } = { message: "" };
 
   constructor(
-    private readonly changed: () => void,
+    /** It hears the name of the control that was changed. */
+    private readonly changed: (control: string) => void,
     private readonly picked: (files: LocalFile[]) => void,
   ) {
     this.draw();
@@ -107,11 +108,11 @@ export class Inputs {
       bench.powers.devices = 0;
       this.draw();
       this.root.querySelector<HTMLElement>("[aria-selected=true]")?.focus();
-      this.changed();
+      this.changed("source");
     });
     const reset = (): void => {
       bench.powers = {};
-      this.redrawAndTell();
+      this.redrawAndTell("reset");
     };
     const workload = { model: () => this.form(), file: () => this.file(), none: () => [] }[bench.source]();
     this.root.replaceChildren(
@@ -123,10 +124,10 @@ export class Inputs {
     this.refreshForm();
   }
 
-  private redrawAndTell(): void {
+  private redrawAndTell(control: string): void {
     this.drawSliders();
     this.refreshForm();
-    this.changed();
+    this.changed(control);
   }
 
   private setFile(file: string): void {
@@ -157,18 +158,18 @@ export class Inputs {
     ];
     const machines = select(names, bench.machine, (name) => {
       this.setMachine(name);
-      this.redrawAndTell();
+      this.redrawAndTell("machine");
     });
     const networks = select(["flow", "analytic", "packet"], bench.network, (name) => {
       bench.network = name;
-      this.changed();
+      this.changed("network");
     });
     const type = (text: string): void => {
       const axes = typedAxes(bench).join();
       bench.settings = text;
       // Only a run can tell how many devices a file has with other axes.
       if (bench.source === "file" && typedAxes(bench).join() !== axes) this.setFile(bench.file);
-      this.redrawAndTell();
+      this.redrawAndTell("settings");
     };
     const settings = textarea(bench.settings, type, { rows: "2", placeholder: "fabric.scale_out.oversubscription=3" });
     return [
@@ -194,14 +195,14 @@ export class Inputs {
         bench.form[key] = value;
         // What is typed for Data is meant as it stands, with no factor on top.
         if (key === DATA) bench.powers.devices = 0;
-        this.redrawAndTell();
+        this.redrawAndTell(key);
       };
       return this.add(key, label, choices ? select(choices, "", change) : input("", change, { inputmode: "numeric" }));
     };
     const group = (entries: Entry[]): HTMLElement => html("div", { class: "fields" }, ...entries.map(one));
     const presets = select(folder.model_presets, bench.preset, (name) => {
       bench.preset = name;
-      this.changed();
+      this.changed("workload");
     });
     return [
       this.add("workload", "Model", presets),
@@ -256,7 +257,7 @@ export class Inputs {
     ];
     const files = select(choices, state.bench.file, (file) => {
       this.setFile(file);
-      this.redrawAndTell();
+      this.redrawAndTell("workload");
     });
     return [
       html(
@@ -287,7 +288,7 @@ export class Inputs {
       bench.powers[key] = Number(power);
       tell();
       this.refreshForm();
-      this.changed();
+      this.changed(sliderName(key));
     };
     const control = input("0", move, { type: "range", min: "-4", max: "4", step: String(step) });
     control.value = String(bench.powers[key] ?? 0);

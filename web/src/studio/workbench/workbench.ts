@@ -58,7 +58,7 @@ function aboutArrival({ workload, machine, unused }: Contents): string {
 export class Workbench {
   readonly root = html("div", { class: "workbench" });
   private readonly inputs = new Inputs(
-    () => this.edited(),
+    (control) => this.edited(control),
     (files) => void this.take(files),
   );
   private readonly answer = new AnswerView({
@@ -91,6 +91,8 @@ export class Workbench {
   /** The answer to the present inputs. There is none while a run is under way. */
   private latest: Shown<Quick> | null = null;
   private explained: Shown<{ report: Report }> | null = null;
+  /** The controls that were changed since inputs last ran. It is `null` while no such inputs are known. */
+  private suspects: Set<string> | null = null;
   private isRunning = false;
   private resting = 0;
 
@@ -109,6 +111,7 @@ export class Workbench {
     const tell = (text: string): void => this.arrival.replaceChildren(text && html("p", { class: "told" }, text));
     try {
       const contents = await upload(await files, tell);
+      this.suspects = null;
       this.inputs.choose(contents);
       this.update();
       tell(aboutArrival(contents));
@@ -128,15 +131,18 @@ export class Workbench {
     });
   }
 
-  private edited(): void {
+  private edited(control: string): void {
+    this.suspects?.add(control);
     this.arrival.replaceChildren();
     this.update();
   }
 
   private use(bench: Partial<Bench>): void {
     Object.assign(state.bench, structuredClone(bench));
+    this.suspects = null;
     this.inputs.draw();
-    this.edited();
+    this.arrival.replaceChildren();
+    this.update();
   }
 
   private pinLatest(): void {
@@ -145,9 +151,17 @@ export class Workbench {
     this.strip.querySelectorAll("button")[Object.keys(TABS).indexOf("compare")]?.click();
   }
 
+  /** If one control alone was changed since a run went well, it is at fault, unless the error lies in Other keys. */
+  private culprit(place: string): string | undefined {
+    const named = controlAt(state.bench, place);
+    const [suspect, another] = this.suspects ?? [];
+    return named === "settings" || another || !suspect ? named : suspect;
+  }
+
+  /** An error with no place, such as that of a server which is gone, marks no field. */
   private markError(error: unknown): void {
     const place = error instanceof Refusal ? error.place : null;
-    this.inputs.showError(place ? controlAt(state.bench, place) : undefined, messageOf(error));
+    this.inputs.showError(place ? this.culprit(place) : undefined, messageOf(error));
   }
 
   private update(): void {
@@ -187,6 +201,7 @@ export class Workbench {
       this.answer.show(answer);
       if (this.runs.isOutdated) return;
       this.latest = answer;
+      this.suspects = new Set();
       this.isRunning = false;
       this.answer.end();
       this.inputs.showError();
