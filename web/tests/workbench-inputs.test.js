@@ -42,6 +42,8 @@ test("an error stands under the field that caused it, whatever was edited last",
   assert.equal(await tab.page.getByRole("alert").count(), 0);
 
   // These are faults of several keys together.
+  await tab.field("Pipeline").fill("2");
+  await tab.settle();
   for (const [label, wrong, right] of [
     ["Tensor", "7", "2"],
     ["Virtual stages", "30", ""],
