@@ -44,7 +44,7 @@ export function program({ programs, blocks }: Outline): HTMLElement {
       html("span", { class: "name" }, ...name),
       html("span", { class: "note" }, note),
       html("span", { class: "number" }, flops ? si(flops, "FLOP") : ""),
-      html("span", { class: "number" }, sent ? `${si(sent, "B")} sent` : ""),
+      html("span", { class: "number" }, sent ? si(sent, "B") : ""),
     );
 
   function branch(name: Child[], [ops, flops, sent]: Totals, children: () => HTMLElement[]): HTMLElement {
@@ -123,7 +123,7 @@ export function program({ programs, blocks }: Outline): HTMLElement {
   roots[0]?.setAttribute("open", "");
   return card(
     "Program",
-    "Sums are for one device, with loops multiplied out.",
+    "Sums are for one device, with loops multiplied out. The last column counts each buffer that is communicated as a whole.",
     html("div", { class: "tree" }, ...roots),
   );
 }

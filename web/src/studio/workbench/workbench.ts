@@ -95,6 +95,8 @@ export class Workbench {
   private suspects: Set<string> | null = null;
   private isRunning = false;
   private resting = 0;
+  /** As JSON. */
+  private drawnPins = "";
 
   constructor() {
     adoptEarlierPins();
@@ -123,11 +125,8 @@ export class Workbench {
 
   /** Drawing the pins anew closes what the user has opened, so it takes a change of them. */
   private followOtherTabs(): void {
-    let known = JSON.stringify(allPins());
     window.addEventListener("storage", () => {
-      const pins = JSON.stringify(allPins());
-      if (pins !== known && state.tab === "compare") this.drawDetail();
-      known = pins;
+      if (state.tab === "compare" && JSON.stringify(allPins()) !== this.drawnPins) this.drawDetail();
     });
   }
 
@@ -241,6 +240,7 @@ export class Workbench {
     this.details.cancel();
     this.detail.ariaBusy = String(this.followsRun());
     if (state.tab === "compare") {
+      this.drawnPins = JSON.stringify(allPins());
       const use = (bench: Bench): void => this.use(bench);
       this.detail.replaceChildren(comparison(use, () => this.drawDetail()));
     } else if (state.tab === "study") {
