@@ -17,8 +17,6 @@ use crate::messages::tree_hops;
 use crate::routed::{Drain, Hop, Routed, RoutedPhase, tidy};
 use crate::schedule::{Direction, Move, Pattern, Schedule, Strand};
 
-/// A schedule of more rounds than this is timed round by round, since following each member would cost n² moments.
-const MAX_FOLLOWED_PHASES: usize = 64;
 /// In a larger exchange all messages count as draining together, which spares keeping the weight of each link.
 const MAX_STAGGERED_MESSAGES: usize = 1 << 17;
 
@@ -252,7 +250,7 @@ impl<'a> Router<'a> {
     fn route_phase(&mut self, strands: &[Strand], schedule: &Schedule, site: Site) -> Result<Vec<Laid>> {
         let first = self.connections.len();
         let is_only_phase = schedule.phases.len() == 1;
-        let follows_members = !is_only_phase && schedule.phases.len() <= MAX_FOLLOWED_PHASES;
+        let follows_members = !is_only_phase && can_run_ahead(schedule);
         // Only on a grid do the latencies within one round differ by enough to matter over several rounds.
         let is_round_on_grid = follows_members && self.cluster.grid(0).is_some() && !schedule.is_pipelined();
         let is_staggered = (is_only_phase || is_round_on_grid)
@@ -565,6 +563,13 @@ impl<'a> Router<'a> {
             set(&mut connection.hop, Drain { seconds, ..fullest });
         }
     }
+}
+
+/// Whether a member gains from starting a round early. Where all members send data in every round, an early one
+/// only takes links from the others, so such a schedule is timed round by round.
+fn can_run_ahead(schedule: &Schedule) -> bool {
+    use windtunnel_graph::CollectiveKind::*;
+    matches!(schedule.kind, Broadcast | Reduce | Gather | Scatter | Barrier)
 }
 
 fn untimed_hop(level: usize, latency: Picos, share: f64, fan_out: u32) -> Hop {
