@@ -1,10 +1,7 @@
-//! The exact state of a run as bytes. Only the same revision of the engine reads them back.
+//! The exact state of a run as bytes. Only an engine that was built from the same sources reads them back.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-/// Raise it whenever a struct in an image, or the meaning of one, changes. Older checkpoints then resume from their stored form.
-pub const REVISION: u32 = 1;
 
 pub fn put(value: &impl Serialize, out: &mut Vec<u8>) {
     *out = postcard::to_extend(value, std::mem::take(out)).expect("state has known lengths");

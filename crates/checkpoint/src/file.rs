@@ -5,7 +5,7 @@ use std::io::Write;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use windtunnel_base::files::inflate;
-use windtunnel_base::{Diagnostic, Result, image};
+use windtunnel_base::{Diagnostic, Result};
 
 use crate::Stored;
 
@@ -16,8 +16,9 @@ const VERSION: u64 = 1;
 /// After decompression.
 pub const MAX_BYTES: u64 = 4 << 30;
 
-pub fn encode(stored: &Stored, image: &[u8]) -> Result<Vec<u8>> {
-    encode_as(MAGIC, stored, &[&image::REVISION.to_le_bytes(), image])
+/// `engine` names the build that made the image.
+pub fn encode(stored: &Stored, engine: &str, image: &[u8]) -> Result<Vec<u8>> {
+    encode_as(MAGIC, stored, &[engine.as_bytes(), image])
 }
 
 pub fn encode_as(magic: &str, stored: &impl Serialize, tail: &[&[u8]]) -> Result<Vec<u8>> {
@@ -32,14 +33,13 @@ pub fn encode_as(magic: &str, stored: &impl Serialize, tail: &[&[u8]]) -> Result
     Ok(written.and_then(|()| out.finish()).expect("memory takes any write"))
 }
 
-/// The image is `None` if another revision of the engine made it.
-pub fn decode(content: &[u8]) -> Result<(Stored, Option<Vec<u8>>)> {
+/// The image is `None` unless `engine` made it.
+pub fn decode(content: &[u8], engine: &str) -> Result<(Stored, Option<Vec<u8>>)> {
     if content.starts_with(KERNELS.as_bytes()) {
         return Err(Diagnostic::new("it is a checkpoint of kernels")
             .with_help("`windtunnel kernel run` and `wt.run_kernel` take it"));
     }
-    decode_as(MAGIC, content)
-        .map(|(stored, tail)| (stored, tail.strip_prefix(&image::REVISION.to_le_bytes()).map(Vec::from)))
+    decode_as(MAGIC, content).map(|(stored, tail)| (stored, tail.strip_prefix(engine.as_bytes()).map(Vec::from)))
 }
 
 /// With what follows the stored form.

@@ -49,8 +49,9 @@ impl Setup {
         if let Some(fault) = machine.faults.iter().find(|fault| !fault.is_lasting()) {
             return Err(fault.error("an outside simulator keeps the clock, so a fault has no `from` and no `until`"));
         }
-        let ground = Ground::new(&machine, settings.placement.devices_needed(graph.devices), settings)?;
-        let job = Job { graph: &graph, placement: &settings.placement, start: Picos::ZERO };
+        let placement = settings.placement.settled_unobserved(&graph, &machine, settings);
+        let ground = Ground::new(&machine, placement.devices_needed(graph.devices), settings)?;
+        let job = Job { graph: &graph, placement: &placement, start: Picos::ZERO };
         let mut plan = RunPlan::new(
             &job,
             None,

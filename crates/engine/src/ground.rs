@@ -48,6 +48,11 @@ fn check(machine: &Machine, settings: &Settings) -> Result<()> {
 impl Ground {
     pub fn new(machine: &Machine, devices: u32, settings: &Settings) -> Result<Self> {
         check(machine, settings)?;
+        Self::unchecked(machine, devices, settings)
+    }
+
+    /// Passes over what the network of `settings` cannot model.
+    pub fn unchecked(machine: &Machine, devices: u32, settings: &Settings) -> Result<Self> {
         let mut packet_epochs = Vec::new();
         if settings.has_packets() {
             let whole = Arc::new(Cluster::cabled(machine, devices, true)?);

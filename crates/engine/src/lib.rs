@@ -25,7 +25,8 @@ pub use driven::{Driven, Order, Setup, Way};
 pub use load_curve::{LoadCurve, PATTERNS, Pattern, load_curve};
 pub use log::LogLine;
 pub use outcome::{Method, OpTimes, Outcome};
-pub use placement::Placement;
+use placement::trial;
+pub use placement::{Placement, Spread, UnevenGroups, first_fit, uneven_groups};
 use simulation::Stage;
 pub use spell_out::spell_out;
 pub use traffic::{Flow, TrafficOutcome, simulate_traffic};
@@ -78,6 +79,17 @@ impl Settings {
     fn has_packets(&self) -> bool {
         self.network.has_packets || self.detail.is_some()
     }
+
+    /// The same models and algorithms on fluids, in phases and with the shortcuts, for a run that only gives a time.
+    fn for_a_trial(&self) -> Self {
+        Self {
+            network: if self.network.has_packets { &windtunnel_network::FLOW } else { self.network },
+            compute: self.compute,
+            preferences: self.preferences.clone(),
+            seed: self.seed,
+            ..Self::default()
+        }
+    }
 }
 
 impl Default for Settings {
@@ -129,6 +141,11 @@ pub trait Observer {
     /// slow with the reason. Returns whether to go on.
     fn progress(&mut self, _share: f64, _now: Picos, _notice: Option<&str>) -> bool {
         true
+    }
+
+    /// Whether it may ever want a checkpoint.
+    fn keeps_checkpoints(&self) -> bool {
+        false
     }
 
     /// Asked after each report of progress.
@@ -189,9 +206,32 @@ pub fn simulate_from(
     settings: &Settings,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Failure> {
-    let stored = start
-        .map(|own| Placement::Listed(own.progress.devices_of_ranks.iter().take(graph.devices as usize + 1).collect()));
-    let placement = stored.as_ref().unwrap_or(&settings.placement);
+    let run = |placement: &Placement, observer: &mut dyn Observer| {
+        simulate_placed(start, graph, placement, machine, settings, observer)
+    };
+    if let Some(Start { progress, .. }) = start {
+        let devices = progress.devices_of_ranks.iter().take(graph.devices as usize + 1);
+        return run(&Placement::Listed(devices.collect()), observer);
+    }
+    if settings.placement != Placement::Auto {
+        return run(&settings.placement, observer);
+    }
+    let candidates = trial::candidates(graph, machine);
+    let is_saved = settings.checkpoint_at.is_some() || observer.keeps_checkpoints();
+    if trial::is_like_a_trial(machine, settings) && !is_saved {
+        return trial::fastest(candidates, observer, run).map(|(_, outcome)| outcome);
+    }
+    run(&trial::by_trials(candidates, graph, machine, settings, observer)?, observer)
+}
+
+fn simulate_placed(
+    start: Option<Start>,
+    graph: &Graph,
+    placement: &Placement,
+    machine: &Machine,
+    settings: &Settings,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Failure> {
     let regions = settings.detail.as_ref().map(|own| Regions::of(own, graph)).transpose()?;
     let stop = settings.checkpoint_at.as_ref().map(|own| Regions::of_checkpoint(own, graph)).transpose()?;
     let jobs = [Job { graph, placement, start: Picos::ZERO }];

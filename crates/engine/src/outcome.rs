@@ -45,6 +45,7 @@ pub struct Outcome {
     pub bytes_sent: u128,
     pub fabric_bytes: Vec<u128>,
     pub placement: String,
+    pub device_of_rank: Vec<u32>,
     /// Completions that were simulated, and the shortcuts that spared the others.
     pub events: u64,
     pub device_classes: usize,
@@ -59,6 +60,8 @@ pub struct Outcome {
     pub checkpoints: Vec<Picos>,
     /// Calls that were under way at a fork and could not go on as they were.
     pub restarted_calls: usize,
+    /// Whether the run went on from a checkpoint's exact state, and not from its stored form or from time zero.
+    pub resumed_from_image: bool,
 }
 
 /// Chunks are timed at size / n but travel as whole bytes, which add up to a whole multiple of the
@@ -125,6 +128,7 @@ impl Outcome {
             bytes_sent,
             fabric_bytes,
             placement: plan.placement.clone(),
+            device_of_rank: plan.device_of_rank.clone(),
             events,
             device_classes: plan.cast.classes.len(),
             skipped_iterations: 0,
@@ -134,6 +138,7 @@ impl Outcome {
             fidelity: None,
             checkpoints: Vec::new(),
             restarted_calls: 0,
+            resumed_from_image: false,
         }
     }
 }

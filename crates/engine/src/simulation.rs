@@ -38,6 +38,8 @@ pub struct Simulation<'a> {
     /// Since when the network's counts run, if not from the start, and the packet-hops of earlier processes.
     counts_since: Option<Picos>,
     earlier_hops: u64,
+    /// Whether it went on from a checkpoint's exact state.
+    resumed_from_image: bool,
 }
 
 impl<'a> Stage<'a> {
@@ -49,7 +51,17 @@ impl<'a> Stage<'a> {
         start: Option<Start<'a>>,
         observer: &mut dyn Observer,
     ) -> Result<Self, Failure> {
-        let ground = Ground::new(machine, devices, settings)?;
+        Self::on(Ground::new(machine, devices, settings)?, jobs, machine, settings, start, observer)
+    }
+
+    pub fn on(
+        ground: Ground,
+        jobs: &'a [Job<'a>],
+        machine: &'a Machine,
+        settings: &'a Settings,
+        start: Option<Start<'a>>,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, Failure> {
         let (mut atlas, progress) = (Atlas::new(&ground), start.map(|own| own.progress));
         let plans = jobs.iter().map(|job| RunPlan::new(job, progress, jobs.len() > 1, settings, &mut atlas));
         let mut plans = plans.collect::<Result<Vec<_>, _>>().map_err(|error| ground.failure(error))?;
@@ -90,6 +102,7 @@ impl<'a> Stage<'a> {
             pause: Picos::MAX,
             counts_since: None,
             earlier_hops: 0,
+            resumed_from_image: false,
         }
     }
 
@@ -110,6 +123,7 @@ impl<'a> Stage<'a> {
                 own.shared.changes.retain(|&at| at > own.shared.now);
                 own.earlier_hops = own.shared.network.report().map_or(0, |report| report.packet_hops);
                 own.counts_since = own.jobs[0].imported_at();
+                own.resumed_from_image = true;
                 return Ok(own);
             }
         }
@@ -234,6 +248,7 @@ impl<'a> Simulation<'a> {
         let packets = self.packets();
         let mut outcomes = self.jobs.into_iter().map(Running::finish).collect::<Result<Vec<_>, _>>()?;
         outcomes[0].checkpoints = self.checkpoints;
+        outcomes[0].resumed_from_image = self.resumed_from_image;
         Ok((outcomes, packets))
     }
 }

@@ -31,6 +31,7 @@ mod compare;
 mod compute;
 mod convert;
 mod detail;
+mod doubts;
 mod error;
 mod error_range;
 mod explain;

@@ -12,7 +12,7 @@ use crate::checkpoint::Keeper;
 use crate::compute::priced_within;
 use crate::kernels::Lowered;
 use crate::run::report;
-use crate::{Error, Machine, Options, Run, Workload};
+use crate::{Error, Machine, Options, Run, Workload, doubts};
 
 pub(crate) struct Subject<'a> {
     /// With any kernel times from outside.
@@ -86,6 +86,9 @@ impl<'a> Subject<'a> {
     }
 
     pub fn report(&self, machine: &Machine, options: &Options, outcome: Outcome) -> Run {
-        report(&self.graph, self.picked.clone(), self.facts, &machine.description, options, outcome)
+        let doubts = doubts::of_run(&self.graph, self.facts.is_some(), machine, options, &outcome);
+        let mut run = report(&self.graph, self.picked.clone(), self.facts, &machine.description, options, outcome);
+        run.warnings.extend(doubts);
+        run
     }
 }

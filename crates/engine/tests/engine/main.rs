@@ -5,6 +5,7 @@ mod collectives;
 mod detail;
 mod faults;
 mod packets;
+mod placement;
 mod programs;
 mod random;
 mod shortcuts;

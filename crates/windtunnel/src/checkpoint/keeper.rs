@@ -8,7 +8,7 @@ use windtunnel_checkpoint::{self as stored, Stored};
 use windtunnel_engine::{Failure, Numbering, Observer};
 use windtunnel_graph::text;
 
-use super::{DEFAULT_PERIOD, check_folder};
+use super::{DEFAULT_PERIOD, ENGINE_HASH, check_folder};
 use crate::subject::Subject;
 use crate::{Error, Machine, Options};
 
@@ -72,7 +72,7 @@ impl<'a, O: Observer> Keeper<'a, O> {
         let mut exact = Vec::new();
         image::put(&**graph, &mut exact);
         exact.extend(of_engine);
-        let content = stored::encode(&stored, &exact).map_err(Error::outside)?;
+        let content = stored::encode(&stored, ENGINE_HASH, &exact).map_err(Error::outside)?;
         self.options
             .saving
             .path
@@ -86,9 +86,12 @@ impl<O: Observer> Observer for Keeper<'_, O> {
         self.inner.progress(share, now, notice)
     }
 
-    fn wants_checkpoint(&mut self, is_cancelled: bool) -> bool {
+    fn keeps_checkpoints(&self) -> bool {
         self.options.saving.path.is_some()
-            && (is_cancelled || self.period.is_some_and(|period| self.since.elapsed() >= period))
+    }
+
+    fn wants_checkpoint(&mut self, is_cancelled: bool) -> bool {
+        self.keeps_checkpoints() && (is_cancelled || self.period.is_some_and(|period| self.since.elapsed() >= period))
     }
 
     fn keep(&mut self, progress: stored::Progress, image: &[u8]) -> bool {

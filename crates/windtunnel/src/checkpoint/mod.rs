@@ -12,6 +12,9 @@ use windtunnel_engine::Region;
 
 use crate::{Error, Options};
 
+/// The hash of the engine's sources, from `build.rs`. Only the engine that made an image may read it.
+pub const ENGINE_HASH: &str = env!("WINDTUNNEL_ENGINE_HASH");
+
 pub(crate) const DEFAULT_PERIOD: Duration = Duration::from_secs(600);
 
 /// For a file that is written late: better now than after hours.

@@ -10,6 +10,7 @@ use windtunnel_checkpoint::Stored;
 use windtunnel_engine::{Numbering, Placement, Start};
 use windtunnel_graph::{Graph, OpKind, Work, text};
 
+use super::ENGINE_HASH;
 use crate::run::add_token_times;
 use crate::subject::Subject;
 use crate::{Error, Machine, Options, Run, Warning};
@@ -48,7 +49,7 @@ impl Checkpoint {
         let file = path.as_ref().display().to_string();
         let content = read_bytes(path.as_ref(), MAX_FILE_BYTES).map_err(Error::input)?;
         let (stored, image) =
-            windtunnel_checkpoint::decode(&content).map_err(|error| Error::input(error.in_file(&file)))?;
+            windtunnel_checkpoint::decode(&content, ENGINE_HASH).map_err(|error| Error::input(error.in_file(&file)))?;
         Ok(Self { file, stored, image })
     }
 
@@ -141,7 +142,9 @@ pub fn resume(checkpoint: &Checkpoint, settings: &[&str], options: &Options) -> 
     };
     let subject = Subject { picked: workload.picked.clone(), facts: facts.as_ref(), ..subject };
     let outcome = subject.simulate(Some(Start { progress, image: image.filter(|_| !is_fork) }), &machine, options)?;
-    let (restarted, had_packets) = (outcome.restarted_calls, outcome.packets.is_some());
+    let restarted = outcome.restarted_calls;
+    let is_inexact = !is_fork && !outcome.resumed_from_image;
+    let had_packets = outcome.packets.is_some();
     let mut run = subject.report(&machine, options, outcome);
     run.resumed_at_s = Some(checkpoint.time_s());
     if restarted > 0 {
@@ -150,12 +153,24 @@ pub fn resume(checkpoint: &Checkpoint, settings: &[&str], options: &Options) -> 
         );
         run.warnings.push(Warning::new("restarted-call", message));
     }
-    if image.is_none() && had_packets && !is_fork {
-        let message = "Another release wrote this checkpoint, so its messages in flight were cut into packets again.";
-        run.warnings.push(Warning::new("restarted-call", message));
+    if is_inexact {
+        run.warnings.push(inexact_resume(checkpoint.image.is_some(), had_packets));
     }
     if !is_fork && subject.priced.is_empty() {
         add_token_times(&mut run, facts.as_ref(), &machine, options)?;
     }
     Ok(run)
+}
+
+fn inexact_resume(is_of_this_engine: bool, had_packets: bool) -> Warning {
+    let cause = if is_of_this_engine {
+        "The exact state in this checkpoint does not fit its run"
+    } else {
+        "Another version of Windtunnel wrote this checkpoint"
+    };
+    let packets = if had_packets { ", and its messages in flight were cut into packets again" } else { "" };
+    let message = format!(
+        "{cause}, so the run went on from its stored form{packets}. The time may differ from that of an unbroken run."
+    );
+    Warning::new("inexact-resume", message)
 }

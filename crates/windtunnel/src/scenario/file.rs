@@ -8,9 +8,10 @@ use windtunnel_base::keys::section::*;
 use windtunnel_base::keys::tree::{Node, Origin, Source, Value};
 use windtunnel_base::units::DeviceRange;
 use windtunnel_base::{MAX_DEVICES, Picos, Result};
+use windtunnel_engine::first_fit;
 use windtunnel_machine::{Machine, read_faults};
 
-use crate::ReadOptions;
+use crate::{ReadOptions, Workload};
 
 const VERSION: u64 = 1;
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -74,13 +75,15 @@ fn settings(key: &str, node: &Node) -> Result<Vec<String>> {
     })
 }
 
-/// The device of each rank of each job. Those that name none take the lowest that are free.
-pub fn allot(entries: &[Entry], ranks: &[u32]) -> Result<Vec<Vec<u32>>> {
+/// The device of each rank of each job. Those that name none take the lowest that are free and suit their groups.
+pub fn allot(entries: &[Entry], workloads: &[Workload], machine: &Machine) -> Result<Vec<Vec<u32>>> {
     let (mut owners, mut devices) = (BTreeMap::new(), vec![Vec::new(); entries.len()]);
     let mut order: Vec<usize> = (0..entries.len()).collect();
     order.sort_by_key(|&index| entries[index].on.is_none());
     for index in order {
-        let (entry, ranks) = (&entries[index], ranks[index] as usize);
+        let entry = &entries[index];
+        let graph = &workloads[index].graph;
+        let ranks = graph.devices as usize;
         let error = |message: String| entry.origin.error(format!("job.{}: {message}", entry.name));
         let count =
             entry.on.iter().flatten().map(|range| u64::from((range.last - range.first) / range.step + 1)).sum::<u64>();
@@ -89,7 +92,7 @@ pub fn allot(entries: &[Entry], ranks: &[u32]) -> Result<Vec<Vec<u32>>> {
                 return Err(error(format!("`on` names {count} devices, but its workload has {ranks} ranks")));
             }
             Some(ranges) => ranges.iter().flat_map(|range| range.iter()).collect(),
-            None => (0..MAX_DEVICES).filter(|device| !owners.contains_key(device)).take(ranks).collect(),
+            None => first_fit(graph, machine, &|device| !owners.contains_key(&device)),
         };
         if devices[index].len() < ranks {
             return Err(error(format!("the jobs need more than {MAX_DEVICES} devices")));

@@ -10,7 +10,7 @@ use windtunnel_engine::{Job, Placement, simulate_jobs};
 
 use crate::compute::priced;
 use crate::run::report;
-use crate::{Error, Machine, Options, Packets, Run, Stats, Warning, Workload};
+use crate::{Error, Machine, Options, Packets, Run, Stats, Warning, Workload, doubts};
 
 /// The prediction for a scenario.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -67,10 +67,17 @@ pub fn scenario(path: impl AsRef<Path>, machine: &Machine, options: &Options) ->
     };
     let workloads = entries.iter().map(load).collect::<Result<Vec<_>, _>>()?;
     let ranks: Vec<u32> = workloads.iter().map(|own| own.graph.devices).collect();
+    // A table need not name a kernel of every job.
+    let pricing = if entries.len() > 1 { options.for_a_part() } else { options.clone() };
+    let graphs = workloads.iter().map(|own| priced(&own.graph, machine, &pricing)).collect::<Result<Vec<_>, _>>()?;
     let placements: Vec<_> = match (&entries[..], &options.settings.placement) {
-        ([only], own) if only.on.is_none() => vec![own.clone()],
+        ([only], stated) if only.on.is_none() => {
+            let settled = stated.settled(&graphs[0], &troubled, &options.settings, &mut options.observer());
+            vec![settled.map_err(Error::failure)?]
+        }
         (_, Placement::Auto) => {
-            file::allot(&entries, &ranks).map_err(Error::input)?.into_iter().map(Placement::Listed).collect()
+            let allotted = file::allot(&entries, &workloads, &troubled).map_err(Error::input)?;
+            allotted.into_iter().map(Placement::Listed).collect()
         }
         _ => {
             return Err(Error::input(Diagnostic::new(
@@ -79,9 +86,6 @@ pub fn scenario(path: impl AsRef<Path>, machine: &Machine, options: &Options) ->
         }
     };
     let devices = placements.iter().zip(&ranks).map(|(own, &ranks)| own.devices_needed(ranks)).max().unwrap_or(1);
-    // A table need not name a kernel of every job.
-    let pricing = if entries.len() > 1 { options.for_a_part() } else { options.clone() };
-    let graphs = workloads.iter().map(|own| priced(&own.graph, machine, &pricing)).collect::<Result<Vec<_>, _>>()?;
     let job = |index: usize| Job { graph: &graphs[index], placement: &placements[index], start: entries[index].start };
     let (jobs, mut stats): (Vec<_>, _) = ((0..entries.len()).map(job).collect(), Stats::default());
     let mut simulate = |jobs: &[Job], machine| {
@@ -101,7 +105,9 @@ pub fn scenario(path: impl AsRef<Path>, machine: &Machine, options: &Options) ->
     for (index, outcome) in outcomes.into_iter().enumerate() {
         let alone_s = simulate(&jobs[index..=index], &machine.description)?.0[0].time.seconds();
         let Workload { picked, facts, .. } = &workloads[index];
-        let run = report(&graphs[index], picked.clone(), facts.as_ref(), &troubled, options, outcome);
+        let doubts = doubts::of_job(&graphs[index], facts.is_some(), machine, options, &outcome);
+        let mut run = report(&graphs[index], picked.clone(), facts.as_ref(), &troubled, options, outcome);
+        run.warnings.extend(doubts);
         warnings.extend(run.warnings.iter().filter(|own| !warnings.contains(*own)).cloned().collect::<Vec<_>>());
         let slowdown = if alone_s > 0.0 { run.time_s / alone_s } else { 1.0 };
         let (name, start_s) = (entries[index].name.clone(), entries[index].start.seconds());

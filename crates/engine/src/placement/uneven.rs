@@ -1,0 +1,126 @@
+//! Finds the groups of a finished run that lay unevenly on nodes or racks, and what that cost.
+
+use indexmap::IndexMap;
+use windtunnel_graph::{CollectiveKind, Graph, GroupsId, OpId, OpKind};
+use windtunnel_machine::Machine;
+
+use super::Placement;
+use super::stack::{Spread, members_by_domain, stacked_levels};
+use super::trial::trial;
+use crate::{Outcome, Settings};
+
+/// The most families of groups that are priced; those that took longest go first.
+const MAX_PRICED: usize = 8;
+
+/// Groups that run the same operations, of which some straddle domains or fill them unequally.
+#[derive(Clone, Debug)]
+pub struct UnevenGroups {
+    /// Their costliest operation.
+    pub op: OpId,
+    pub spread: Spread,
+    /// The fabric whose copies they lie across.
+    pub level: usize,
+    /// How many members the worst group has in each of its domains.
+    pub members_by_domain: Vec<u32>,
+    /// How many times as long that operation takes alone as it would inside one domain, or on equally filled ones.
+    pub slowdown: f64,
+    /// An estimate of what this adds to the run: their operations' further time, but no more than devices waited.
+    pub cost_s: f64,
+}
+
+/// The calls of one family of groups in a run.
+struct Calls {
+    costliest: OpId,
+    kind: CollectiveKind,
+    bytes: u64,
+    /// Of the mean device, over all of the family's operations.
+    busy_s: f64,
+    total_bytes: f64,
+}
+
+fn calls_by_groups(graph: &Graph, outcome: &Outcome) -> IndexMap<GroupsId, Calls> {
+    let mut families: IndexMap<GroupsId, Calls> = IndexMap::new();
+    for (id, op) in graph.ops.iter() {
+        let OpKind::Collective { kind, groups, bytes, .. } = op.kind else { continue };
+        let times = outcome.ops[id];
+        if times.runs == 0.0 || bytes == 0 {
+            continue;
+        }
+        let first = Calls { costliest: id, kind, bytes, busy_s: 0.0, total_bytes: 0.0 };
+        let calls = families.entry(groups).or_insert(first);
+        if times.busy_s > outcome.ops[calls.costliest].busy_s {
+            *calls = Calls { costliest: id, kind, bytes, ..*calls };
+        }
+        calls.busy_s += times.busy_s;
+        calls.total_bytes += times.runs * bytes as f64;
+    }
+    families.sort_by(|_, a, _, b| b.busy_s.total_cmp(&a.busy_s));
+    families
+}
+
+/// The devices on which a group would lie evenly: all in one domain, or with each domain as full as its fullest.
+fn even_devices(spread: Spread, members_by_domain: &[u32], domain_size: u32) -> Vec<u32> {
+    if spread == Spread::Straddling {
+        return (0..members_by_domain.iter().sum()).collect();
+    }
+    let fullest = members_by_domain.iter().copied().max().unwrap_or(1);
+    let domains = 0..members_by_domain.len() as u32;
+    domains.flat_map(|domain| (0..fullest).map(move |place| domain * domain_size + place)).collect()
+}
+
+/// The costliest first.
+pub fn uneven_groups(graph: &Graph, machine: &Machine, settings: &Settings, outcome: &Outcome) -> Vec<UnevenGroups> {
+    let device_of_rank = &outcome.device_of_rank;
+    let mut sound = machine.clone();
+    sound.faults.clear();
+    let settings = settings.for_a_trial();
+    let seconds_alone = |calls: &Calls, devices: Vec<u32>| {
+        let lone = Graph::of_collective(calls.kind, calls.bytes, devices.len() as u32, None).ok()?;
+        let outcome = trial(&lone, &Placement::Listed(devices), &sound, &settings, &mut ()).ok()?;
+        Some(outcome.time.seconds())
+    };
+    let levels = stacked_levels(machine);
+    let mut found = Vec::new();
+    for (groups, calls) in calls_by_groups(graph, outcome) {
+        let Some(worst) = worst_group(graph, groups, device_of_rank, &levels) else { continue };
+        let members_by_domain = members_by_domain(&worst.members, device_of_rank, worst.domain_size);
+        let placed = worst.members.iter().map(|&rank| device_of_rank[rank as usize]).collect();
+        let even = even_devices(worst.spread, &members_by_domain, worst.domain_size);
+        let (Some(placed_s), Some(even_s)) = (seconds_alone(&calls, placed), seconds_alone(&calls, even)) else {
+            continue;
+        };
+        let further_s = (placed_s - even_s).max(0.0) * calls.total_bytes / calls.bytes as f64;
+        found.push(UnevenGroups {
+            op: calls.costliest,
+            spread: worst.spread,
+            level: worst.level,
+            members_by_domain,
+            slowdown: placed_s / even_s,
+            cost_s: further_s.min(outcome.exposed_communication_s + outcome.idle_s),
+        });
+        if found.len() == MAX_PRICED {
+            break;
+        }
+    }
+    found.sort_by(|a, b| b.cost_s.total_cmp(&a.cost_s));
+    found
+}
+
+struct WorstGroup {
+    members: Vec<u32>,
+    spread: Spread,
+    level: usize,
+    domain_size: u32,
+}
+
+/// Of the uneven groups at the outermost level that has some, the one that leaves fewest members in a domain.
+fn worst_group(graph: &Graph, groups: GroupsId, device_of_rank: &[u32], levels: &[(usize, u32)]) -> Option<WorstGroup> {
+    levels.iter().rev().find_map(|&(level, domain_size)| {
+        let lists = graph.groups[groups].lists(graph.devices);
+        let spreads = lists.map(|members| (Spread::of(&members, device_of_rank, domain_size), members));
+        let fewest = |members: &[u32]| members_by_domain(members, device_of_rank, domain_size).into_iter().min();
+        let uneven = spreads.filter(|(spread, _)| spread.is_uneven());
+        let (spread, members) = uneven.min_by_key(|(_, members)| fewest(members))?;
+        Some(WorstGroup { members, spread, level, domain_size })
+    })
+}
