@@ -175,6 +175,22 @@ def test_a_conversion_runs_like_its_source(tmp_path):
         wt.convert(tmp_path / "stencil.goal", "windtunnel", tmp_path / "stencil.goal")
 
 
+def test_no_output_replaces_a_file_behind_an_input(tmp_path):
+    base = tmp_path / "base.toml"
+    base.write_text("extends = 'dgx-h100'\n")
+    (tmp_path / "site.toml").write_text("extends = 'base.toml'\n")
+    machine = wt.Machine(tmp_path / "site.toml")
+    workload = wt.generate("stencil-7", [2, 2], steps=3)
+    with pytest.raises(wt.InputError, match="an input too"):
+        wt.run(workload, machine, timeline=base)
+    with pytest.raises(wt.InputError, match="an input too"):
+        wt.sweep(workload, machine, {"seed": [1, 2]}, plot=base)
+    wt.convert(workload, "chakra", tmp_path / "traces", machine)
+    with pytest.raises(wt.InputError, match="an input too"):
+        wt.convert(wt.load(tmp_path / "traces/trace.0.et"), "chakra", tmp_path / "traces", machine)
+    assert wt.Machine(tmp_path / "site.toml").to_dict() == machine.to_dict()
+
+
 @pytest.mark.parametrize(
     "path", ["examples/step.hlo", "examples/trace.json", LLAMA, "crates/graph/tests/fixtures/version-1.wtg"]
 )

@@ -16,6 +16,7 @@ from ._errors import InputError, OutsideError, StuckError
 from ._graph import Graph
 from ._machine import Changes, Machine, Path, as_machine, count, settings_of
 from ._options import Options, Settings, settings
+from ._outputs import sparing_inputs
 from ._records import Table
 from ._results import (
     Calibration,
@@ -93,11 +94,11 @@ def run(
     if not (explain or any(texts)) and str(options.get("network")).lower() in OUTSIDE_NETWORKS:
         return _run_outside(own, own_machine, how)
     paths = [None if timeline is None else os.fspath(timeline), None if isinstance(report, bool) else report]
-    refuse_overwriting(paths, [own_machine.name, *([own._origin.name] if own._origin.text is None else [])])
-    fields, (lines, events, page) = own._inner.run(own_machine._inner, how, explain, texts)
-    for path, text in zip(paths, (events, page), strict=True):
-        if path is not None and text is not None:
-            _native.write(path, text)
+    with sparing_inputs([*paths, options.get("checkpoint")], own, own_machine):
+        fields, (lines, events, page) = own._inner.run(own_machine._inner, how, explain, texts)
+        for path, text in zip(paths, (events, page), strict=True):
+            if path is not None and text is not None:
+                _native.write(path, text)
     result = Run(json.loads(fields))
     result._log, result._report = lines, page
     return result
@@ -126,17 +127,6 @@ def validate(
     return Validation._of(own._inner.validate(against, own_machine._inner, how))
 
 
-def refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    named = [os.path.realpath(own) for own in outputs if own is not None]
-    for output in named:
-        if named.count(output) > 1:
-            raise InputError(f"{output} is named for two outputs")
-        if os.path.exists(output) and any(
-            own and os.path.exists(own) and os.path.samefile(own, output) for own in inputs
-        ):
-            raise InputError(f"{output} is an input too; name another output")
-
-
 def convert(
     workload: Program,
     to: str,
@@ -148,14 +138,15 @@ def convert(
 ) -> Table[Caveat]:
     """Writes a workload in the format `to`, and returns the warnings. Other tools' formats need a `machine`."""
     if machine is None:
-        own, inner = as_workload(workload, set or {}, None), None
+        own = as_workload(workload, set or {}, None)
+        own_machine = None
         how = settings(options, own._inner.collectives)
     else:
         own, own_machine, how = prepare(workload, machine, set, options)
-        inner = own_machine._inner
-    refuse_overwriting([output], [own._origin.name] if own._origin.text is None else [])
     to = "paragraph-text" if to.lower() == "paragraph" and os.fspath(output).endswith(".textproto") else to
-    return Table(map(Caveat, json.loads(own._inner.convert(to, output, inner, how))))
+    with sparing_inputs([output], own, own_machine):
+        warnings = own._inner.convert(to, output, own_machine._inner if own_machine else None, how)
+    return Table(map(Caveat, json.loads(warnings)))
 
 
 def collective(
@@ -233,5 +224,6 @@ def calibrate(
     """Fits a machine to nccl-tests logs or tables of kernel times, and writes it to `output`."""
     paths: list[Path] = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
     own = as_machine(machine, set)
-    refuse_overwriting([output], [*paths, own.name])
-    return Calibration._of(_native.calibrate(paths, output, kind, count("devices", devices), own._inner, Settings()))
+    with sparing_inputs([output], own):
+        answer = _native.calibrate(paths, output, kind, count("devices", devices), own._inner, Settings())
+    return Calibration._of(answer)

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._commands import refuse_overwriting
 from ._machine import Changes, Machine, Path, as_machine, settings_of
 from ._options import Settings, settings
+from ._outputs import sparing_inputs
 from ._records import Record, Table
 from ._results import Caveat
 from ._workload import ReadOptions, Workload, flags_of, load
@@ -265,9 +265,9 @@ def _ask(
 ) -> tuple[str, str]:
     output = flags.get("output")
     outputs = list(output.values()) if isinstance(output, Mapping) else [output]
-    refuse_overwriting([*outputs, flags.get("checkpoint"), flags.get("save_times")], [path])
     words = [*command.split(" "), *flags_of(flags, flags), *([] if path is None else ["--", os.fspath(path)])]
-    return _native.about_kernels(words, Settings(progress=progress))
+    with sparing_inputs([*outputs, flags.get("checkpoint"), flags.get("save_times")]):
+        return _native.about_kernels(words, Settings(progress=progress))
 
 
 def _machine_flags(machine: Machine | Path | None, set: Changes | None) -> dict[str, Any]:
@@ -384,7 +384,6 @@ def random_graph(
 ) -> Workload:
     """Writes a random DAG of built-in kernels, of which the share `balance` is faster on a GPU, and loads it."""
     own = as_machine(machine or DEFAULT_MACHINE, set)
-    refuse_overwriting([output], [own.name])
     flags = {"output": output, "size": size, "probability": probability, "balance": balance, "seed": seed}
     _ask("kernel graph", None, {**flags, **_machine_flags(own, None)})
     return load(output, machine=own)

@@ -9,7 +9,12 @@ _Executor = Callable[[list[str]], Iterator[tuple[int, str]]]
 
 VERSION: str
 
+class Outputs:
+    def __new__(cls, outputs: Sequence[_Path], inputs: Sequence[_Path]) -> Outputs: ...
+    def release(self) -> None: ...
+
 class Machine:
+    files: list[_Path]
     def __new__(cls, name: str, settings: list[str]) -> Machine: ...
     @staticmethod
     def presets() -> list[str]: ...
@@ -19,6 +24,7 @@ class Machine:
     def draw(self, devices: int | None) -> str: ...
 
 class Workload:
+    files: list[_Path]
     def __new__(
         cls,
         flags: list[str],

@@ -10,19 +10,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from . import _native
-from ._commands import Program, refuse_overwriting
+from ._commands import Program
 from ._errors import InputError
 from ._graph import Graph
 from ._machine import Changes, Machine, Path, as_toml, settings_of
 from ._options import Options, settings
+from ._outputs import sparing_inputs
 from ._workload import Origin, Workload, as_workload, flags_of
 
 if TYPE_CHECKING:
     import pandas
     from typing_extensions import Unpack
 
-# These concern points that have no row, so no column can show them.
-LOUD_WARNINGS = ("missing-points", "failed-design")
+# The column `warnings` cannot show these.
+LOUD_WARNINGS = ("missing-points", "failed-design", "earlier-rows")
 
 
 class _Space(TypedDict, total=False):
@@ -97,8 +98,6 @@ def _study(
     loaded = as_workload(workload, {}, None) if isinstance(workload, Workload | Graph) else None
     origin = loaded._origin if loaded else Origin(os.fspath(workload))  # type: ignore[arg-type]
     name, of_machine = (machine.name, machine._changes) if isinstance(machine, Machine) else (os.fspath(machine), {})
-    inputs = [name, options.get("space"), origin.name if origin.text is None else None]
-    refuse_overwriting([options.get("output"), options.get("plot")], inputs)
 
     space = {key: value for key, value in options.items() if key in _Space.__annotations__}
     rest: Options = {key: value for key, value in options.items() if key not in space}  # type: ignore[assignment]
@@ -113,14 +112,15 @@ def _study(
         origin.name,
     ]
     recipe = (flags, origin.text, ([*origin.settled], [*origin.warnings]))
-    study = _native.Study(*recipe, how)
-    start = study.sweep if command == "sweep" else study.search
-    if executor == "local":
-        return start(own_flags, how, None)
-    from ._ray import Executor
+    with sparing_inputs([options.get("output"), options.get("plot")]):
+        study = _native.Study(*recipe, how)
+        start = study.sweep if command == "sweep" else study.search
+        if executor == "local":
+            return start(own_flags, how, None)
+        from ._ray import Executor
 
-    with Executor(recipe, how, study.fingerprint(how), options.get("jobs")) as on_ray:
-        return start(own_flags, how, on_ray.rows)
+        with Executor(recipe, how, study.fingerprint(how), options.get("jobs")) as on_ray:
+            return start(own_flags, how, on_ray.rows)
 
 
 def sweep(
@@ -165,5 +165,6 @@ def merge(shards: Path | Sequence[Path], *, output: Path | None = None, plot: Pa
     """The rows that one sweep, or its shards, saved."""
     _need_pandas()
     paths: list[Path] = [shards] if isinstance(shards, str | os.PathLike) else list(shards)
-    refuse_overwriting([output, plot], paths)
-    return _frame(_native.merge(paths, output, plot))
+    with sparing_inputs([output, plot]):
+        merged = _native.merge(paths, output, plot)
+    return _frame(merged)

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
+use crate::inputs::{self, Clash};
 use crate::{Diagnostic, Result, confinement};
 
 /// The largest workload, after decompression. Readers keep 32-bit offsets into it.
@@ -20,6 +21,17 @@ const GZIP: &[u8] = &[0x1f, 0x8b];
 ///
 /// The result has `\n` line ends and no byte-order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    note_input(path)?;
+    read_earlier_output(path, limit)
+}
+
+/// Takes a file as an input of the operation, and refuses it if an output would replace it.
+pub fn note_input(path: &Path) -> Result<()> {
+    inputs::note_read(path).map_err(|error| unreadable(path, error))
+}
+
+/// As [`read_text`], for an output that the operation goes on with. It does not count as an input.
+pub fn read_earlier_output(path: &Path, limit: u64) -> Result<String> {
     let text = open_within(path, limit).and_then(|(file, length)| decode(file, length, limit));
     text.map_err(|error| unreadable(path, error))
 }
@@ -42,6 +54,7 @@ pub fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
 
 /// Reads a binary file of at most `limit` bytes, gzip or not.
 pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    note_input(path)?;
     let read = || {
         let (file, length) = open_within(path, limit)?;
         let bytes = rest_of(file, with_room(length)?, limit)?;
@@ -93,7 +106,8 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn unreadable(path: &Path, error: io::Error) -> Diagnostic {
-    Diagnostic::new(format!("cannot read it: {error}")).in_file(&path.display().to_string())
+    let plain = || Diagnostic::new(format!("cannot read it: {error}")).in_file(&path.display().to_string());
+    Clash::within(&error).unwrap_or_else(plain)
 }
 
 fn damaged(error: io::Error) -> io::Error {
@@ -171,6 +185,7 @@ fn unify_line_ends(bytes: &mut Vec<u8>) {
 /// in `.gz` is compressed.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     confinement::check(path)?;
+    inputs::check_write(path)?;
     let mut packed = Vec::new();
     if path == Path::new("-") {
         return Err(io::Error::other("for standard output, name /dev/stdout"));
@@ -201,6 +216,7 @@ pub fn write_folder_atomically(
     files: &[(String, Vec<u8>)],
     is_replaceable: impl Fn(&str) -> bool,
 ) -> io::Result<()> {
+    inputs::check_write(path)?;
     let path = path.canonicalize().unwrap_or_else(|_| path.components().collect());
     let parent = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let exists = path.exists();

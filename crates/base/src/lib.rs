@@ -6,6 +6,7 @@ mod diagnostic;
 pub mod files;
 mod ids;
 pub mod image;
+pub mod inputs;
 pub mod keys;
 mod random;
 pub mod table;

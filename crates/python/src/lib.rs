@@ -2,6 +2,7 @@
 //! line prints, most of them with their summary. This crate never knows anything beneath `windtunnel`.
 
 mod call;
+mod outputs;
 mod runtime;
 mod study;
 
@@ -30,13 +31,19 @@ fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send)
 }
 
 #[pyclass(frozen)]
-struct Machine(windtunnel::Machine);
+struct Machine {
+    inner: windtunnel::Machine,
+    /// Those that it was read from.
+    #[pyo3(get)]
+    files: Vec<PathBuf>,
+}
 
 #[pymethods]
 impl Machine {
     #[new]
     fn new(name: &str, settings: Vec<String>) -> PyResult<Self> {
-        internal::load_machine(name, &settings).map(Self).map_err(raised)
+        let (loaded, files) = internal::record_inputs(|| internal::load_machine(name, &settings));
+        Ok(Self { inner: loaded.map_err(raised)?, files })
     }
 
     #[staticmethod]
@@ -45,24 +52,29 @@ impl Machine {
     }
 
     fn to_json(&self) -> String {
-        to_json(&self.0)
+        to_json(&self.inner)
     }
 
     fn to_toml(&self) -> String {
-        self.0.to_toml()
+        self.inner.to_toml()
     }
 
     fn survey(&self, py: Python, devices: Option<u32>) -> PyResult<String> {
-        detached(py, || self.0.survey(devices).map(|fabrics| to_json(&fabrics)))
+        detached(py, || self.inner.survey(devices).map(|fabrics| to_json(&fabrics)))
     }
 
     fn draw(&self, py: Python, devices: Option<u32>) -> PyResult<String> {
-        detached(py, || self.0.draw(devices))
+        detached(py, || self.inner.draw(devices))
     }
 }
 
 #[pyclass(frozen)]
-struct Workload(windtunnel::Workload);
+struct Workload {
+    inner: windtunnel::Workload,
+    /// Those that it was read from.
+    #[pyo3(get)]
+    files: Vec<PathBuf>,
+}
 
 #[pymethods]
 impl Workload {
@@ -78,13 +90,14 @@ impl Workload {
         warnings: Vec<(String, String)>,
     ) -> PyResult<Self> {
         detached(py, || {
-            let (parsed, machine) = (internal::parse::<WorkloadFlags>(&flags)?, machine.map(|machine| &machine.0));
-            let mut workload = match text.zip(flags.last()) {
-                Some((text, name)) => windtunnel::Workload::parse(name, text, &parsed.options(machine, &settings)?)?,
-                None => parsed.load(machine, &settings)?,
-            };
-            internal::amend_warnings(&mut workload, &settled, &warnings);
-            Ok(Self(workload))
+            let (parsed, machine) = (internal::parse::<WorkloadFlags>(&flags)?, machine.map(|machine| &machine.inner));
+            let (loaded, files) = internal::record_inputs(|| match text.zip(flags.last()) {
+                Some((text, name)) => windtunnel::Workload::parse(name, text, &parsed.options(machine, &settings)?),
+                None => parsed.load(machine, &settings),
+            });
+            let mut inner = loaded?;
+            internal::amend_warnings(&mut inner, &settled, &warnings);
+            Ok(Self { inner, files })
         })
     }
 
@@ -94,15 +107,15 @@ impl Workload {
     }
 
     fn inspect(&self, py: Python) -> Answer {
-        py.detach(|| answer(self.0.inspect(), summary::inspection))
+        py.detach(|| answer(self.inner.inspect(), summary::inspection))
     }
 
     fn to_text(&self, py: Python) -> String {
-        py.detach(|| self.0.to_text())
+        py.detach(|| self.inner.to_text())
     }
 
     fn collectives(&self) -> Vec<(&'static str, u32)> {
-        internal::collectives(&self.0).into_iter().collect()
+        internal::collectives(&self.inner).into_iter().collect()
     }
 
     /// Returns the log, the timeline and the report too, where they were asked for.
@@ -116,7 +129,7 @@ impl Workload {
     ) -> PyResult<(String, [Option<String>; 3])> {
         settings.call(py, |options| {
             let options = options.explain(explain).log(texts[0]).timeline(texts[1]).report(texts[2]);
-            windtunnel::run(&self.0, &machine.0, &options)
+            windtunnel::run(&self.inner, &machine.inner, &options)
                 .map(|run| (to_json(&run), [run.log, run.timeline, run.report]))
         })
     }
@@ -124,7 +137,7 @@ impl Workload {
     /// Returns its Gantt chart too.
     fn schedule(&self, py: Python, machine: Option<&Machine>, settings: Settings) -> PyResult<(Answer, String)> {
         settings.call(py, |options| {
-            let schedule = internal::schedule(&self.0, machine.map(|own| &own.0), &options)?;
+            let schedule = internal::schedule(&self.inner, machine.map(|machine| &machine.inner), &options)?;
             let svg = plot::gantt(&schedule);
             Ok((answer(schedule, summary::schedule), svg))
         })
@@ -132,7 +145,7 @@ impl Workload {
 
     fn validate(&self, py: Python, against: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
         settings.call(py, |options| {
-            Ok(answer(internal::validate(&self.0, against, &machine.0, &options)?, summary::validation))
+            Ok(answer(internal::validate(&self.inner, against, &machine.inner, &options)?, summary::validation))
         })
     }
 
@@ -146,7 +159,7 @@ impl Workload {
         settings: Settings,
     ) -> PyResult<String> {
         settings.call(py, |options| {
-            let converted = internal::convert(&self.0, format, machine.map(|machine| &machine.0), &options)?;
+            let converted = internal::convert(&self.inner, format, machine.map(|machine| &machine.inner), &options)?;
             converted.write(output).map(|()| to_json(&converted.warnings))
         })
     }
@@ -165,8 +178,8 @@ fn collective(
     settings.call(py, |options| {
         let collective =
             loads.iter().fold(windtunnel::Collective::new(kind, bytes, devices)?, |even, loads| even.loads(loads));
-        Ok(answer(windtunnel::collective(&collective, &machine.0, &options)?, |run| {
-            summary::collective(run, &machine.0)
+        Ok(answer(windtunnel::collective(&collective, &machine.inner, &options)?, |run| {
+            summary::collective(run, &machine.inner)
         }))
     })
 }
@@ -179,7 +192,8 @@ fn traffic(
     machine: &Machine,
     settings: Settings,
 ) -> PyResult<Answer> {
-    settings.call(py, |options| Ok(answer(internal::traffic(flows, devices, &machine.0, &options)?, summary::traffic)))
+    settings
+        .call(py, |options| Ok(answer(internal::traffic(flows, devices, &machine.inner, &options)?, summary::traffic)))
 }
 
 /// Returns its plot too.
@@ -195,7 +209,7 @@ fn load_curve(
     settings.call(py, |options| {
         let pattern = devices.into_iter().fold(TrafficPattern::new(pattern)?, TrafficPattern::devices);
         let curve =
-            internal::load_curve(&bytes.into_iter().fold(pattern, TrafficPattern::bytes), &machine.0, &options)?;
+            internal::load_curve(&bytes.into_iter().fold(pattern, TrafficPattern::bytes), &machine.inner, &options)?;
         let svg = plot::latency(&curve);
         Ok((answer(curve, summary::load_curve), svg))
     })
@@ -212,7 +226,7 @@ fn resume(py: Python, path: PathBuf, changes: Vec<String>, settings: Settings) -
 
 #[pyfunction]
 fn scenario(py: Python, path: PathBuf, machine: &Machine, settings: Settings) -> PyResult<Answer> {
-    settings.call(py, |options| Ok(answer(internal::scenario(path, &machine.0, &options)?, summary::scenario)))
+    settings.call(py, |options| Ok(answer(internal::scenario(path, &machine.inner, &options)?, summary::scenario)))
 }
 
 #[pyfunction]
@@ -227,8 +241,8 @@ fn calibrate(
 ) -> PyResult<Answer> {
     settings.call(py, |options| {
         let mut measurements = internal::Measurements::default();
-        logs.iter().try_for_each(|log| measurements.read(log, &machine.0, kind, devices))?;
-        let result = internal::calibrate(&measurements, &machine.0, &options)?;
+        logs.iter().try_for_each(|log| measurements.read(log, &machine.inner, kind, devices))?;
+        let result = internal::calibrate(&measurements, &machine.inner, &options)?;
         internal::write(&output, &result.machine_file)?;
         Ok(answer(result, |result| summary::calibration(result, &output)))
     })
@@ -285,6 +299,8 @@ fn command(py: Python, words: Vec<OsString>) -> PyResult<u8> {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::outputs::Outputs;
     #[pymodule_export]
     use super::runtime::Runtime;
     #[pymodule_export]

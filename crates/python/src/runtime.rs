@@ -28,8 +28,9 @@ impl Runtime {
         ranks: Option<Vec<u32>>,
     ) -> PyResult<Self> {
         let level = if as_messages { Level::Messages } else { Level::Collectives };
-        let runtime = settings
-            .call(py, |options| windtunnel::Runtime::new(&workload.0, &machine.0, &options, level, ranks.as_deref()));
+        let runtime = settings.call(py, |options| {
+            windtunnel::Runtime::new(&workload.inner, &machine.inner, &options, level, ranks.as_deref())
+        });
         runtime.map(|runtime| Self(runtime.into()))
     }
 

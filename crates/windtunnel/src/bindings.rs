@@ -3,11 +3,14 @@
 #![allow(missing_docs)]
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, FromArgMatches};
 use serde_json::Value;
 use windtunnel_base::Diagnostic;
+use windtunnel_base::files::note_input;
+use windtunnel_base::inputs::Reservation;
 use windtunnel_graph::{Caveat, Groups, OpKind};
 
 use crate::flags::{DetailFlags, ForkFlags, ModelFlags};
@@ -16,7 +19,7 @@ use crate::{Checkpoint, Error, Options, Workload};
 pub use windtunnel_models::is_own_setting as is_workload_setting;
 
 /// The interpreter, where the command is part of the Python package and so is started through it.
-pub static PYTHON: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
+pub static PYTHON: std::sync::OnceLock<PathBuf> = std::sync::OnceLock::new();
 
 /// Reads one group of the command line's flags.
 pub fn parse<Flags: Args + FromArgMatches>(words: &[String]) -> Result<Flags, Error> {
@@ -53,6 +56,16 @@ pub fn parse_bytes(text: &str) -> Result<u64, Error> {
 
 pub fn write(path: &std::path::Path, text: &str) -> Result<(), Error> {
     windtunnel_base::files::write_atomically(path, text.as_bytes()).map_err(|error| Error::write(path, &error))
+}
+
+/// Until the result is dropped, no operation reads one of `outputs`.
+pub fn reserve_outputs(outputs: &[PathBuf]) -> Result<Reservation, Error> {
+    Reservation::new(outputs).map_err(Error::input)
+}
+
+/// Refuses files that were read earlier if one of them is reserved as an output.
+pub fn note_inputs(files: &[PathBuf]) -> Result<(), Error> {
+    files.iter().try_for_each(|file| note_input(file)).map_err(Error::input)
 }
 
 /// `function` hears of each distinct kernel as a compute program would. `None` from it cancels the run.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use windtunnel_base::inputs::Clash;
 use windtunnel_base::{Diagnostic, printable};
 use windtunnel_engine::Failure;
 use windtunnel_interpreter::Fault;
@@ -54,7 +55,10 @@ impl Error {
     }
 
     pub(crate) fn write(path: &Path, error: &std::io::Error) -> Self {
-        Self::outside(Diagnostic::new(format!("cannot write {}: {error}", path.display())))
+        match Clash::within(error) {
+            Some(clash) => Self::input(clash),
+            None => Self::outside(Diagnostic::new(format!("cannot write {}: {error}", path.display()))),
+        }
     }
 
     pub(crate) fn cancelled(message: String) -> Self {

@@ -1,10 +1,13 @@
 //! What the command and the Python package need beyond the public interface. Any release may change it.
 
+pub use windtunnel_base::inputs::{Reservation, record as record_inputs};
+
 pub use crate::bindings::{
-    PYTHON, amend_warnings, cancelled, collectives, is_workload_setting, options, parse, parse_bytes,
-    with_compute_function, with_schedule, write,
+    PYTHON, amend_warnings, cancelled, collectives, is_workload_setting, note_inputs, options, parse, parse_bytes,
+    reserve_outputs, with_compute_function, with_schedule, write,
 };
 pub use crate::calibration::{Calibration, CalibrationSet, FittedConstant, Measurements, calibrate};
+pub use crate::checkpoint::ENGINE_HASH;
 pub use crate::command::kernels::answer_words;
 pub use crate::command::{definition, main, plot, summary};
 pub use crate::compare::{compare, load_result, parse_result};

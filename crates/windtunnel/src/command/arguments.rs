@@ -1,6 +1,6 @@
 //! The commands and their flags.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::flags::{
     DetailFlags, ForkFlags, MachineFlags, ModelFlags, NetworkFlags, SearchFlags, Shape, SimulationFlags, StudyFlags,
@@ -318,6 +318,10 @@ Examples:
     },
 }
 
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|real| b.canonicalize().is_ok_and(|other| real == other))
+}
+
 impl Command {
     /// Those that must be no input. A run may keep its checkpoints in the file that it resumes from.
     pub fn outputs(&self) -> Vec<&PathBuf> {
@@ -331,8 +335,11 @@ impl Command {
                     .flatten()
                     .collect()
             }
-            Self::Resume { output: ResultFlags { save_regions: path, .. }, .. }
-            | Self::Traffic { plot: path, .. }
+            Self::Resume { saved, changes, output, .. } => {
+                let elsewhere = changes.detail.checkpoint.iter().filter(|path| !is_same_file(path, saved));
+                elsewhere.chain(&output.save_regions).collect()
+            }
+            Self::Traffic { plot: path, .. }
             | Self::Machines { plot: path, .. }
             | Self::Collective(CollectiveFlags { plot: path, .. }) => path.iter().collect(),
             Self::Calibrate { output, .. } | Self::Convert { output, .. } | Self::Generate { output, .. } => {

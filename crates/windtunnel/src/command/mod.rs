@@ -12,7 +12,6 @@ mod kernel_summary;
 pub mod kernels;
 mod model_summary;
 mod network_summary;
-mod outputs;
 pub mod plot;
 mod progress;
 mod study_summary;
@@ -23,6 +22,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 
+use crate::bindings::reserve_outputs;
 use crate::compare::{compare, load_result};
 use crate::flags::{ModelFlags, RunFlags, StudyFlags, load_machine, split_settings};
 use crate::study::{Study, Sweep, merge};
@@ -30,7 +30,6 @@ use crate::{Checkpoint, Error, ErrorKind, Machine, Measurements, Options, Run, T
 use adapter::Adapter;
 use arguments::{Arguments, Command, ResultFlags};
 use clap::{CommandFactory, Parser};
-use outputs::write_file;
 use serde::Serialize;
 use serde_json::json;
 use windtunnel_base::printable;
@@ -67,6 +66,10 @@ fn render<T: Serialize>(as_json: bool, result: &T, summarise: impl FnOnce(&T) ->
     }
 }
 
+fn write_file(path: &Path, content: &str) -> Result<(), Failure> {
+    Ok(crate::bindings::write(path, content)?)
+}
+
 fn wrote(as_json: bool, output: &Path, warnings: &[crate::Warning]) -> String {
     let output = output.display().to_string();
     render(as_json, &json!({"output": output, "warnings": warnings}), |_| {
@@ -94,7 +97,7 @@ fn execute(
     words: &[OsString],
     progress: &progress::Display,
 ) -> Result<String, Failure> {
-    outputs::check(&command.outputs(), words)?;
+    let _reserved = reserve_outputs(&command.outputs().into_iter().cloned().collect::<Vec<_>>())?;
     Ok(match command {
         Command::Run { workload, machine, log, views, output, models, detail } => {
             let files = [log, views.timeline, views.report];
@@ -130,6 +133,7 @@ fn execute(
         }
         Command::Search { study, own, models } => {
             let (study, options) = prepare(study, &models, progress)?;
+            progress.defer_interrupts();
             let found = study.search(&own, &options, None)?;
             study.flags.plot.iter().try_for_each(|path| write_file(path, &plot::search(&found)))?;
             render(json, &found, summary::search)

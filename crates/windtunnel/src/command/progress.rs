@@ -15,8 +15,9 @@ const STEPS: u64 = 10_000;
 /// The shell's status for a command that Ctrl-C ended.
 pub const INTERRUPTED: u8 = 130;
 
-/// Whether a run is under way that will keep a checkpoint, and whether it has been asked to.
+/// Whether work is under way that has something to save when it is interrupted: a checkpoint, or a search's rows.
 static SAVES: AtomicBool = AtomicBool::new(false);
+/// Whether that work has been asked to save and stop.
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Display {
@@ -34,7 +35,7 @@ impl Display {
         let _ = ctrlc::set_handler(move || {
             if SAVES.load(Ordering::Relaxed) && !IS_INTERRUPTED.swap(true, Ordering::Relaxed) {
                 return shown.suspend(|| {
-                    _ = writeln!(std::io::stderr(), "writing a checkpoint; interrupt again to leave without")
+                    _ = writeln!(std::io::stderr(), "saving what is done; interrupt again to leave at once")
                 });
             }
             let reached = Some(shown.message())
@@ -49,6 +50,11 @@ impl Display {
 
     pub fn attach(&self, options: Options) -> Options {
         self.attach_to_part(options, 0, 1)
+    }
+
+    /// Lets the first interruption cancel the work, which then saves what it has.
+    pub fn defer_interrupts(&self) {
+        SAVES.store(true, Ordering::Relaxed);
     }
 
     /// For run `index` of `count`, which share the bar.

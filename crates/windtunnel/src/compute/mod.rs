@@ -2,7 +2,7 @@
 
 mod cache;
 pub(crate) mod cycle;
-mod program;
+pub(crate) mod program;
 
 use std::borrow::Cow;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! The user's compute model as a child process that answers a line with a line. `docs/compute.md` defines the protocol.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
 use std::time::{Duration, Instant};
@@ -16,6 +17,12 @@ const MAX_SECONDS: f64 = 1e6;
 /// How long a program has to leave by itself, once its input is closed or it has closed its output.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// The files among a compute program's arguments, such as its script, and the program itself if a path names it.
+pub(crate) fn files_of_program(words: &[String]) -> Vec<PathBuf> {
+    let values = words.iter().map(|word| word.split_once('=').map_or(word.as_str(), |(_, value)| value));
+    values.map(PathBuf::from).filter(|path| path.is_file()).collect()
+}
+
 pub struct Program {
     name: String,
     child: Child,
@@ -28,6 +35,7 @@ pub struct Program {
 
 impl Program {
     pub fn start(command: &[String], device: &Value, timeout: Duration) -> Result<Self, Error> {
+        crate::bindings::note_inputs(&files_of_program(command))?;
         let name = command.join(" ");
         let started =
             Command::new(&command[0]).args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();

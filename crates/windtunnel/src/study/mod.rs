@@ -3,6 +3,9 @@
 #![allow(missing_docs)]
 
 mod bounds;
+mod identity;
+mod interim;
+mod merge;
 mod plan;
 mod row;
 mod search;
@@ -11,11 +14,11 @@ mod sweep;
 
 use std::sync::OnceLock;
 
+pub use merge::merge;
 pub use plan::GENERATION;
 pub use row::{Row, RowExt};
 pub use search::Search;
 use serde::{Deserialize, Serialize};
-pub use store::merge;
 pub use sweep::Sweep;
 use windtunnel_analysis::space::Point;
 use windtunnel_base::Diagnostic;

@@ -10,6 +10,7 @@ use windtunnel_base::Diagnostic;
 use windtunnel_base::units::{show_count, show_si};
 use windtunnel_machine::{Bill, Cluster};
 
+use super::interim::Interim;
 use super::row::{Row, RowExt, labelled};
 use super::sweep::warnings_of;
 use super::{Executor, Study, Task, store};
@@ -69,9 +70,29 @@ fn objectives(row: &Row) -> Option<[f64; 3]> {
 }
 
 impl Standing {
+    /// The time that a design must beat to be among the `best`.
+    fn limit_s(&self, best: usize) -> f64 {
+        self.confirmed.get(best - 1).map_or(f64::INFINITY, |(time_s, ..)| *time_s)
+    }
+
+    /// Takes the next designs to run, with the lowest bounds first.
+    fn next_batch(&self, designs: &mut Vec<Design>, best: usize) -> Vec<Design> {
+        designs.sort_by(|a, b| b.bound_s.total_cmp(&a.bound_s).then(b.number.cmp(&a.number)));
+        let mut batch = designs.split_off(designs.len().saturating_sub(BATCH));
+        batch.reverse();
+        // Analytic times lie above closed forms, so by bounds alone nothing would run in full until late. The most
+        // promising design goes ahead, which gives an interrupted search its rows and prunes sooner.
+        let promising = designs.iter().rposition(|design| design.is_analytic && design.bound_s < self.limit_s(best));
+        if let Some(place) = promising.filter(|_| batch.iter().all(|design| design.is_rough_next)) {
+            designs.push(batch.pop().expect("a batch is not empty"));
+            batch.insert(0, designs.remove(place));
+        }
+        batch
+    }
+
     /// Drops the designs that can be neither among the `best` nor on the front.
     fn prune(&mut self, designs: &mut Vec<Design>, best: usize) {
-        let limit_s = self.confirmed.get(best - 1).map_or(f64::INFINITY, |own| own.0);
+        let limit_s = self.limit_s(best);
         let all: Vec<_> = self.confirmed.iter().filter_map(|own| objectives(&own.3)).collect();
         let front: Vec<_> = all.iter().zip(pareto_front(&all)).filter(|own| own.1).map(|own| own.0).collect();
         designs.retain(|design| {
@@ -189,24 +210,28 @@ impl Study {
         let keys: indexmap::IndexSet<&String> =
             self.plan.keys.iter().chain(designs.iter().flat_map(|own| &own.point).map(|own| &own.0)).collect();
         let (keys, mut runs): (Vec<String>, _) = (keys.into_iter().cloned().collect(), 0.0);
+        let mut interim = Interim::new(&keys, self.flags.output.as_deref());
         while !designs.is_empty() {
-            designs.sort_by(|a, b| b.bound_s.total_cmp(&a.bound_s).then(b.number.cmp(&a.number)));
             let share = |runs: f64, left: usize| 1.0 - (1.0 - SHARE_OF_BOUNDS) * left as f64 / (runs + left as f64);
-            let (before, mut batch) = (
-                share(runs, designs.len()),
-                designs.split_off(if flags.all { 0 } else { designs.len().saturating_sub(BATCH) }),
-            );
-            batch.reverse();
+            let before = share(runs, designs.len());
+            let batch = if flags.all { std::mem::take(&mut designs) } else { standing.next_batch(&mut designs, best) };
             runs += batch.len() as f64;
             let tasks: Vec<_> = batch
                 .iter()
                 .map(|own| Task { point: own.point.clone(), is_rough: own.is_rough_next, must_fit: true })
                 .collect();
             let mut rows = vec![Row::new(); tasks.len()];
-            self.execute(&tasks, &options.within(before..share(runs, designs.len())), executor, |index, row| {
+            let options = options.within(before..share(runs, designs.len()));
+            let ran = self.execute(&tasks, &options, executor, |index, row| {
+                if !tasks[index].is_rough {
+                    interim.add(&tasks[index].point, &row)?;
+                }
                 rows[index] = row;
                 Ok(())
-            })?;
+            });
+            if let Err(error) = ran {
+                return Err(interim.end_with(error));
+            }
             designs.extend(batch.into_iter().zip(rows).filter_map(|(design, row)| standing.hear(design, row)));
             if !flags.all {
                 standing.prune(&mut designs, best);
@@ -225,10 +250,9 @@ impl Study {
             .filter(|(place, row)| *place < best || row["pareto"] == true)
             .map(|own| own.1)
             .collect();
-        self.flags
-            .output
-            .iter()
-            .try_for_each(|path| store::write(path, &Vec::from_iter(rows[0].keys().cloned()), &rows))?;
+        if let Some(path) = &self.flags.output {
+            store::write(path, &rows)?;
+        }
         let mut warnings = warnings_of(&rows);
         let failed = |error| {
             format!("{} could not run; the first is {error}", show_count(standing.stats.failed as u64, "design"))

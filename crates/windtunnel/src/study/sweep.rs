@@ -3,20 +3,17 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use serde::Serialize;
-use windtunnel_analysis::space::Point;
-use windtunnel_base::files::read_text;
-use windtunnel_base::keys::tree::same_word;
-use windtunnel_base::{Diagnostic, mix};
+use windtunnel_base::units::show_count;
+use windtunnel_base::{Diagnostic, inputs, mix};
 
+use super::identity::{Identity, TRIED_POINTS};
 use super::row::{Row, RowExt, labelled};
-use super::store::{self, BOOKKEEPING, Journal, VERSION};
-use super::{Executor, MAX_MODEL_BYTES, Study, Task};
-use crate::flags::{SweepFlags, load_machine};
+use super::store::{BOOKKEEPING, Columns, Journal, Line, VERSION};
+use super::{Executor, Study, Task};
+use crate::flags::SweepFlags;
 use crate::{Error, Options, Warning};
-
-/// If none of this many points can even be set up, the sweep is refused.
-const TRIED_POINTS: usize = 64;
 
 #[derive(Serialize)]
 pub struct Sweep {
@@ -53,33 +50,37 @@ pub(super) fn warnings_of(rows: &[Row]) -> Vec<Warning> {
 impl Sweep {
     pub(super) fn of(keys: Vec<String>, reused: usize, rows: Vec<Row>, is_sampled: bool) -> Self {
         let failed = rows.iter().filter(|row| !row.text("error").is_empty()).count();
-        Self { keys, reused, failed, warnings: warnings_of(&rows), rows, is_sampled }
+        let mut warnings = warnings_of(&rows);
+        warnings.extend(of_earlier_release(&rows));
+        warnings.extend(keys.iter().filter_map(|key| of_idle_network_key(key, &keys, &rows)));
+        Self { keys, reused, failed, warnings, rows, is_sampled }
     }
 }
 
-fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
-    texts.into_iter().fold(0, |state, text| text.bytes().map(u64::from).fold(mix(state, text.len() as u64), mix))
+fn of_earlier_release(rows: &[Row]) -> Option<Warning> {
+    let count = rows.iter().filter(|row| row.number("version") == Some(1.0)).count();
+    let message = format!(
+        "An earlier release computed {} with `version` 1. This release may give other times for the same points; \
+         delete those rows to run them again.",
+        show_count(count as u64, "row")
+    );
+    (count > 0).then(|| Warning::new("earlier-rows", message))
 }
 
-/// What stands behind a value that names a machine or a file.
-fn content_of(key: &str, value: &str) -> Option<u64> {
-    let text = match same_word(key, "machine") {
-        true => load_machine(value, &[]).ok()?.description.stated,
-        false => {
-            Some(Path::new(value)).filter(|own| own.is_file()).and_then(|own| read_text(own, MAX_MODEL_BYTES).ok())?
-        }
-    };
-    Some(hash([text.as_str()]))
-}
-
-fn hashes_of(points: &[Point]) -> Vec<u64> {
-    let mut known = HashMap::new();
-    let mut of_pair = |pair @ (key, value): &(String, String)| {
-        *known
-            .entry(pair.clone())
-            .or_insert_with(|| content_of(key, value).into_iter().fold(hash([key.as_str(), value]), mix))
-    };
-    points.iter().map(|point| point.iter().map(&mut of_pair).fold(0, u64::wrapping_add)).collect()
+/// Names a varied key of a fabric if no two rows that differ only in it differ in time.
+fn of_idle_network_key(key: &str, keys: &[String], rows: &[Row]) -> Option<Warning> {
+    if !key.to_ascii_lowercase().starts_with("fabric.") || key.to_ascii_lowercase().contains(".cost") {
+        return None;
+    }
+    let mut times_of_rest: IndexMap<Vec<String>, Vec<f64>> = IndexMap::new();
+    for row in rows {
+        let rest = keys.iter().filter(|other| *other != key).map(|other| row.text(other)).collect();
+        times_of_rest.entry(rest).or_default().extend(row.number("time_s"));
+    }
+    let is_compared = times_of_rest.values().any(|times| times.len() > 1);
+    let is_constant = times_of_rest.values().all(|times| times.iter().all(|time| *time == times[0]));
+    let message = format!("`{key}` changed nothing: every value gives the same time.");
+    (is_compared && is_constant).then(|| Warning::new("ignored-setting", message))
 }
 
 impl Study {
@@ -101,86 +102,98 @@ impl Study {
         first_error.filter(is_about_a_key).map_or(Ok(()), Err)
     }
 
-    /// Of all that the points share.
-    pub fn fingerprint(&self, options: &Options) -> u64 {
-        let setup = self.set_up(&Point::new(), options).ok();
-        let workload = match (&self.text, &setup) {
-            (Some(text), _) if self.is_model => text.clone(),
-            (_, Some(setup)) => self.workload(&Point::new(), setup).map_or(self.name(), |own| {
-                own.tasks.iter().fold(own.to_text(), |text, own| format!("{text}{:?}", own.options))
-            }),
-            _ => self.name(),
+    /// The row of a point, with its keys and its bookkeeping.
+    fn row_of_point(&self, index: usize, identity: &Identity, figures: &Row) -> Row {
+        let mut row = labelled(&self.plan.keys, &self.plan.points[index], figures);
+        let bookkeeping = [
+            index.into(),
+            self.plan.points.len().into(),
+            identity.id.as_str().into(),
+            identity.inputs.as_str().into(),
+            VERSION.into(),
+        ];
+        row.extend(BOOKKEEPING.map(String::from).into_iter().zip(bookkeeping));
+        row
+    }
+
+    /// The lines that the file at `path` has already, each in the place of its point.
+    fn saved_lines(&self, journal: &Journal, path: &Path, identities: &[Identity]) -> Result<Vec<Option<Line>>, Error> {
+        let foreign = |cause: &str| {
+            let error = Diagnostic::new(format!("it holds rows of another sweep: {cause}"));
+            Error::input(
+                error.in_file(&path.display().to_string()).with_help("name another output, or delete this one"),
+            )
         };
-        let machine = setup.map_or(self.flags.machine.machine.clone(), |own| own.machine.description.stated);
-        let table = options
-            .models
-            .table
-            .as_ref()
-            .and_then(|path| std::fs::read(path).ok())
-            .map(|own| String::from_utf8_lossy(&own).into_owned());
-        let placement = format!("{:?}", options.settings.placement);
-        let rest = serde_json::json!([
-            self.flags.machine.set,
-            self.flags.workload.devices,
-            options.stated,
-            self.plan.factors,
-            options.models.program,
-            table
-        ]);
-        hash([workload.as_str(), &machine, &placement, &rest.to_string()])
+        let places: HashMap<&str, usize> = identities.iter().map(|identity| identity.id.as_str()).zip(0..).collect();
+        let mut lines = vec![None; identities.len()];
+        for saved in journal.read()? {
+            let Some(&index) = places.get(saved.figures.text("id").as_str()) else {
+                let is_earlier = saved.figures.number("version") == Some(1.0);
+                let corrected =
+                    if is_earlier { ", or this release has corrected its preset or its workload" } else { "" };
+                return Err(foreign(&format!(
+                    "the inputs have changed, or a point is no longer among these{corrected}"
+                )));
+            };
+            let Line { row: old, notes } = saved.into_line(&self.plan.keys);
+            let mut row = self.row_of_point(index, &identities[index], &old);
+            if old.number("version") == Some(1.0) {
+                // Nothing says which files it was computed from, so it stays a row of its version.
+                row.extend(["inputs", "version"].map(|column| (column.to_owned(), old[column].clone())));
+            } else if old["inputs"] != row["inputs"] {
+                return Err(foreign("a file that the workload or the compute program reads has changed"));
+            }
+            lines[index] = Some(Line { row, notes });
+        }
+        Ok(lines)
     }
 
     pub fn sweep(&self, flags: &SweepFlags, options: &Options, executor: Option<Executor>) -> Result<Sweep, Error> {
-        let (points, keys, output) = (&self.plan.points, &self.plan.keys, self.flags.output.as_deref());
+        let points = &self.plan.points;
         self.check(options)?;
-        if keys.is_empty() {
+        if self.plan.keys.is_empty() {
             return Err(Error::input(
                 Diagnostic::new("there is nothing to sweep").with_help("add --vary, --space or --generations"),
             ));
         }
         self.check_some_point(options, true)?;
-        let (shared, hashes) = (self.fingerprint(options), hashes_of(points));
-        let id = |index: usize| format!("{:08x}-{:016x}", shared >> 32, hashes[index]);
-        let complete = |index: usize, figures: &Row| {
-            let mut row = labelled(keys, &points[index], figures);
-            row.extend(BOOKKEEPING.map(String::from).into_iter().zip([
-                index.into(),
-                points.len().into(),
-                id(index).into(),
-                VERSION.into(),
-            ]));
-            row
-        };
-        let (columns, mut rows) = (Vec::from_iter(complete(0, &Row::new()).keys().cloned()), vec![None; points.len()]);
-        let known = |rows: &[Option<Row>]| Vec::from_iter(rows.iter().flatten().cloned());
-        let mut journal = output.map(Journal::open).transpose()?;
-        if let Some(path) = output {
-            let places: HashMap<String, usize> = (0..points.len()).map(id).zip(0..).collect();
-            for row in store::read(path)? {
-                let foreign = || {
-                    let error = Diagnostic::new(
-                        "it holds rows of another sweep: the inputs have changed, or a point is no longer among these",
-                    );
-                    Error::input(
-                        error.in_file(&path.display().to_string()).with_help("name another output, or delete this one"),
-                    )
-                };
-                let index = *places.get(&row.text("id")).ok_or_else(foreign)?;
-                rows[index] = Some(complete(index, &row));
-            }
-            journal = journal.map(|own| own.rewrite(&columns, &known(&rows))).transpose()?;
+        let identities = self.identities(options);
+        // By now every file that a point names has been read, so an output that is one of them is known.
+        for path in self.flags.output.iter().chain(&self.flags.plot) {
+            inputs::check_write(path).map_err(|error| Error::write(path, &error))?;
         }
-        let (reused, (first, step)) = (rows.iter().flatten().count(), flags.shard.unwrap_or((0, 1)));
-        let due: Vec<usize> = (first..points.len()).step_by(step).filter(|&index| rows[index].is_none()).collect();
+        let mut journal = self.flags.output.as_deref().map(Journal::open).transpose()?;
+        let mut lines = match journal.as_ref().zip(self.flags.output.as_deref()) {
+            Some((journal, path)) => self.saved_lines(journal, path, &identities)?,
+            None => vec![None; points.len()],
+        };
+        let names = self.row_of_point(0, &identities[0], &Row::new()).keys().cloned().collect();
+        let columns = Columns::of(names, lines.iter().flatten());
+        if let Some(journal) = &mut journal {
+            journal.rewrite(&columns, lines.iter().flatten())?;
+        }
+        let reused = lines.iter().flatten().count();
+        let (first, step) = flags.shard.unwrap_or((0, 1));
+        let due: Vec<usize> = (first..points.len()).step_by(step).filter(|&index| lines[index].is_none()).collect();
         let tasks: Vec<_> =
             due.iter().map(|&index| Task { point: points[index].clone(), is_rough: false, must_fit: false }).collect();
         self.execute(&tasks, options, executor, |place, figures| {
-            let row = rows[due[place]].insert(complete(due[place], &figures));
-            journal.iter_mut().try_for_each(|own| own.add(row))
+            let index = due[place];
+            let line = lines[index].insert(Line::of(self.row_of_point(index, &identities[index], &figures)));
+            journal.as_mut().map_or(Ok(()), |journal| journal.add(&columns, line))
         })?;
-        let rows = known(&rows);
-        journal.map(|own| own.rewrite(&columns, &rows)).transpose()?;
-        let mut sweep = Sweep::of(keys.clone(), reused, rows, self.plan.is_sampled);
+        if let Some(journal) = &mut journal {
+            // Its user may have added notes while the points ran.
+            let noted = self.flags.output.as_deref().and_then(|path| self.saved_lines(journal, path, &identities).ok());
+            for (line, saved) in lines.iter_mut().zip(noted.into_iter().flatten()) {
+                if let Some((line, saved)) = line.as_mut().zip(saved) {
+                    line.notes = saved.notes;
+                }
+            }
+            journal.rewrite(&columns.with_notes_of(lines.iter().flatten()), lines.iter().flatten())?;
+        }
+        let rows = lines.into_iter().flatten().map(|line| line.row).collect();
+        let mut sweep = Sweep::of(self.plan.keys.clone(), reused, rows, self.plan.is_sampled);
         let repeats = format!(
             "{} of the samples repeat others. A range between whole numbers gives only those; write 1.0..4.0 for all.",
             self.plan.repeats

@@ -2,6 +2,8 @@
 
 use std::process::{Child, Stdio};
 
+use windtunnel::internal::ENGINE_HASH;
+
 use super::*;
 
 const STEPS: &str =
@@ -67,20 +69,28 @@ fn a_fork_changes_the_rest_of_the_run() {
 }
 
 #[test]
-fn version_1_opens_with_its_image_and_without() {
-    let desk = Desk::new();
+fn version_1_goes_on_from_its_stored_form_and_says_so() {
     for name in ["analytic", "flow", "packet", "mixed"] {
         let path = repository().join(format!("crates/windtunnel/tests/fixtures/{name}-version-1.checkpoint"));
-        let (stored, _) = windtunnel_checkpoint::decode(&std::fs::read(&path).unwrap()).unwrap();
-        desk.write("bare", windtunnel_checkpoint::encode(&stored, &[]).unwrap());
-        for file in [path.to_str().unwrap(), "bare"] {
-            let result = desk.json(&format!("resume '{file}'"));
-            assert_near(result["time_s"].as_f64().unwrap() * 1e6, 100.0 * STEP, 1e-4);
-            assert_eq!(
-                (&result["bytes_sent"], &result["resumed_at_s"]),
-                (&(100 * 6 * 400_000).into(), &0.08185.into())
-            );
-        }
+        let result = Desk::new().json(&format!("resume '{}'", path.display()));
+        assert_near(result["time_s"].as_f64().unwrap() * 1e6, 100.0 * STEP, 1e-4);
+        assert_eq!((&result["bytes_sent"], &result["resumed_at_s"]), (&(100 * 6 * 400_000).into(), &0.08185.into()));
+        assert!(codes(&result).contains(&"inexact-resume"), "{name}");
+    }
+}
+
+#[test]
+fn an_image_is_used_only_whole_and_by_its_own_engine() {
+    let desk = saved_halfway("--network packet");
+    let (stored, image) =
+        windtunnel_checkpoint::decode(&std::fs::read(desk.path("saved")).unwrap(), ENGINE_HASH).unwrap();
+    let image = image.unwrap();
+    let grown = [&image[..], &[0]].concat();
+    for (engine, image, is_exact) in
+        [(ENGINE_HASH, &image, true), (ENGINE_HASH, &grown, false), ("0123456789abcdef", &image, false)]
+    {
+        desk.write("changed", windtunnel_checkpoint::encode(&stored, engine, image).unwrap());
+        assert_eq!(!codes(&desk.json("resume changed")).contains(&"inexact-resume"), is_exact);
     }
 }
 
@@ -88,7 +98,7 @@ fn version_1_opens_with_its_image_and_without() {
 fn damage_is_named() {
     let desk = saved_halfway("--network packet");
     let whole = std::fs::read(desk.path("saved")).unwrap();
-    let read = |content: &[u8]| windtunnel_checkpoint::decode(content).map(|own| format!("{own:?}"));
+    let read = |content: &[u8]| windtunnel_checkpoint::decode(content, ENGINE_HASH).map(|own| format!("{own:?}"));
     let meant = read(&whole).unwrap();
     for place in 0..whole.len() {
         let mut flipped = whole.clone();

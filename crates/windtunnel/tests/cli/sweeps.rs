@@ -152,15 +152,16 @@ fn shards_merge_into_the_whole() {
 }
 
 #[test]
-fn rows_of_version_1_are_read_and_resumed() {
+fn rows_of_every_version_are_read_and_resumed() {
     let desk = with_graph();
-    for (name, text) in [
-        ("rows.csv", include_str!("../fixtures/rows-version-1.csv")),
-        ("rows.jsonl", include_str!("../fixtures/rows-version-1.jsonl")),
-    ] {
-        desk.write(name, text);
+    for name in ["rows-version-1.csv", "rows-version-1.jsonl", "rows-version-2.csv", "rows-version-2.jsonl"] {
+        std::fs::copy(repository().join("crates/windtunnel/tests/fixtures").join(name), desk.path(name)).unwrap();
         assert_eq!(millis(&desk.json(&format!("merge {name}"))), [6002.0, 4502.0]);
-        assert_eq!(desk.json(&format!("{GRID} --output {name}"))["reused"], 2);
+        for reused in [2, 6] {
+            let result = desk.json(&format!("{GRID} --output {name}"));
+            assert_eq!(result["reused"], reused);
+            assert_eq!(codes(&result).contains(&"earlier-rows"), name.contains("version-1"), "{name}");
+        }
     }
 }
 
