@@ -104,7 +104,7 @@ fn has_call(graph: &Graph, outcome: &Outcome, is_size: fn(u64) -> bool) -> bool 
 }
 
 fn of_silence(graph: &Graph, outcome: &Outcome) -> Option<Warning> {
-    let is_recorded = graph.caveats.values().any(|caveat| caveat.code == "recorded-communication");
+    let is_recorded = graph.ops.ids().any(|op| graph.is_recorded_communication(op));
     let is_silent = graph.devices > 1 && !is_recorded && !has_call(graph, outcome, |_| true);
     let message = format!(
         "The {} never communicate, so the network has no part in this time. If they should, the workload lacks its \

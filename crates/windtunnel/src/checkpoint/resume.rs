@@ -17,13 +17,14 @@ use crate::{Error, Machine, Options, Run, Warning};
 
 const MAX_FILE_BYTES: u64 = 4 << 30;
 /// The keys of a fabric that say what is cabled to what.
-const WIRING: [&str; 16] = [
+const WIRING: [&str; 17] = [
     "topology",
     "size",
     "max_size",
     "shape",
     "dimensions",
     "wrap_from",
+    "wrap_block",
     "radix",
     "tiers",
     "oversubscription",

@@ -110,9 +110,9 @@ fn caveat_warnings(graph: &Graph, outcome: &Outcome, unknowns: &Unknowns) -> Vec
     let share = |ops: &Vec<OpId>| {
         let inside = graph.ops_under(ops.iter().flat_map(|&op| graph.ops[op].kind.blocks().map(|(block, _)| block)));
         let all: std::collections::BTreeSet<OpId> = ops.iter().copied().chain(inside).collect();
-        // A delay is charged to nothing.
+        // A delay is charged to nothing, unless it stands for communication.
         let own = |op: OpId| match graph.ops[op].kind {
-            OpKind::Delay(_) => outcome.ops[op].busy_s,
+            OpKind::Delay(_) if !graph.is_recorded_communication(op) => outcome.ops[op].busy_s,
             _ => outcome.ops[op].charged_s,
         };
         let seconds = all.into_iter().fold(0.0, |sum, op| sum + own(op));

@@ -8,6 +8,7 @@ mod interim;
 mod merge;
 mod plan;
 mod row;
+mod saved;
 mod search;
 mod store;
 mod sweep;

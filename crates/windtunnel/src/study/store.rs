@@ -28,7 +28,7 @@ pub struct Note {
     spelling: Option<String>,
 }
 
-type Notes = IndexMap<String, Note>;
+pub type Notes = IndexMap<String, Note>;
 
 /// A line of a file as it was read.
 pub struct SavedRow {
@@ -80,12 +80,13 @@ pub struct Columns {
 
 impl Columns {
     pub fn of<'a>(of_rows: Vec<String>, lines: impl IntoIterator<Item = &'a Line>) -> Self {
-        let of_notes = lines.into_iter().flat_map(|line| line.notes.keys().cloned()).collect();
-        Self { of_rows, of_notes }
+        let mut columns = Self { of_rows, of_notes: IndexSet::new() };
+        columns.add_notes(lines.into_iter().map(|line| &line.notes));
+        columns
     }
 
-    pub fn with_notes_of<'a>(self, lines: impl IntoIterator<Item = &'a Line>) -> Self {
-        Self::of(self.of_rows, lines)
+    pub fn add_notes<'a>(&mut self, notes: impl Iterator<Item = &'a Notes>) {
+        self.of_notes.extend(notes.flat_map(Notes::keys).cloned());
     }
 }
 
@@ -282,6 +283,10 @@ impl Journal {
             // Some shared file systems have no locks.
             _ => Ok(Self { path: path.into(), file }),
         }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// What the file holds now.

@@ -1,8 +1,5 @@
 //! Runs every point that has no row yet.
 
-use std::collections::HashMap;
-use std::path::Path;
-
 use indexmap::IndexMap;
 use serde::Serialize;
 use windtunnel_base::units::show_count;
@@ -10,6 +7,7 @@ use windtunnel_base::{Diagnostic, inputs, mix};
 
 use super::identity::{Identity, TRIED_POINTS};
 use super::row::{Row, RowExt, labelled};
+use super::saved::Saved;
 use super::store::{BOOKKEEPING, Columns, Journal, Line, VERSION};
 use super::{Executor, Study, Task};
 use crate::flags::SweepFlags;
@@ -103,7 +101,7 @@ impl Study {
     }
 
     /// The row of a point, with its keys and its bookkeeping.
-    fn row_of_point(&self, index: usize, identity: &Identity, figures: &Row) -> Row {
+    pub(super) fn row_of_point(&self, index: usize, identity: &Identity, figures: &Row) -> Row {
         let mut row = labelled(&self.plan.keys, &self.plan.points[index], figures);
         let bookkeeping = [
             index.into(),
@@ -114,38 +112,6 @@ impl Study {
         ];
         row.extend(BOOKKEEPING.map(String::from).into_iter().zip(bookkeeping));
         row
-    }
-
-    /// The lines that the file at `path` has already, each in the place of its point.
-    fn saved_lines(&self, journal: &Journal, path: &Path, identities: &[Identity]) -> Result<Vec<Option<Line>>, Error> {
-        let foreign = |cause: &str| {
-            let error = Diagnostic::new(format!("it holds rows of another sweep: {cause}"));
-            Error::input(
-                error.in_file(&path.display().to_string()).with_help("name another output, or delete this one"),
-            )
-        };
-        let places: HashMap<&str, usize> = identities.iter().map(|identity| identity.id.as_str()).zip(0..).collect();
-        let mut lines = vec![None; identities.len()];
-        for saved in journal.read()? {
-            let Some(&index) = places.get(saved.figures.text("id").as_str()) else {
-                let is_earlier = saved.figures.number("version") == Some(1.0);
-                let corrected =
-                    if is_earlier { ", or this release has corrected its preset or its workload" } else { "" };
-                return Err(foreign(&format!(
-                    "the inputs have changed, or a point is no longer among these{corrected}"
-                )));
-            };
-            let Line { row: old, notes } = saved.into_line(&self.plan.keys);
-            let mut row = self.row_of_point(index, &identities[index], &old);
-            if old.number("version") == Some(1.0) {
-                // Nothing says which files it was computed from, so it stays a row of its version.
-                row.extend(["inputs", "version"].map(|column| (column.to_owned(), old[column].clone())));
-            } else if old["inputs"] != row["inputs"] {
-                return Err(foreign("a file that the workload or the compute program reads has changed"));
-            }
-            lines[index] = Some(Line { row, notes });
-        }
-        Ok(lines)
     }
 
     pub fn sweep(&self, flags: &SweepFlags, options: &Options, executor: Option<Executor>) -> Result<Sweep, Error> {
@@ -163,12 +129,15 @@ impl Study {
             inputs::check_write(path).map_err(|error| Error::write(path, &error))?;
         }
         let mut journal = self.flags.output.as_deref().map(Journal::open).transpose()?;
-        let mut lines = match journal.as_ref().zip(self.flags.output.as_deref()) {
-            Some((journal, path)) => self.saved_lines(journal, path, &identities)?,
-            None => vec![None; points.len()],
+        let saved = match &journal {
+            Some(journal) => self.saved(journal, &identities)?,
+            None => Saved::nothing(points.len()),
         };
+        let replaced = journal.as_ref().map_or(Ok(None), |journal| saved.keep_outdated(journal.path()))?;
+        let Saved { mut lines, mut notes, .. } = saved;
         let names = self.row_of_point(0, &identities[0], &Row::new()).keys().cloned().collect();
-        let columns = Columns::of(names, lines.iter().flatten());
+        let mut columns = Columns::of(names, lines.iter().flatten());
+        columns.add_notes(notes.values());
         if let Some(journal) = &mut journal {
             journal.rewrite(&columns, lines.iter().flatten())?;
         }
@@ -179,21 +148,24 @@ impl Study {
             due.iter().map(|&index| Task { point: points[index].clone(), is_rough: false, must_fit: false }).collect();
         self.execute(&tasks, options, executor, |place, figures| {
             let index = due[place];
-            let line = lines[index].insert(Line::of(self.row_of_point(index, &identities[index], &figures)));
+            let row = self.row_of_point(index, &identities[index], &figures);
+            let line = lines[index].insert(Line { row, notes: notes.remove(&index).unwrap_or_default() });
             journal.as_mut().map_or(Ok(()), |journal| journal.add(&columns, line))
         })?;
         if let Some(journal) = &mut journal {
             // Its user may have added notes while the points ran.
-            let noted = self.flags.output.as_deref().and_then(|path| self.saved_lines(journal, path, &identities).ok());
-            for (line, saved) in lines.iter_mut().zip(noted.into_iter().flatten()) {
-                if let Some((line, saved)) = line.as_mut().zip(saved) {
-                    line.notes = saved.notes;
+            let noted = self.saved(journal, &identities).map_or(Vec::new(), |saved| saved.lines);
+            for (line, noted) in lines.iter_mut().zip(noted) {
+                if let Some((line, noted)) = line.as_mut().zip(noted) {
+                    line.notes = noted.notes;
                 }
             }
-            journal.rewrite(&columns.with_notes_of(lines.iter().flatten()), lines.iter().flatten())?;
+            columns.add_notes(lines.iter().flatten().map(|line| &line.notes));
+            journal.rewrite(&columns, lines.iter().flatten())?;
         }
         let rows = lines.into_iter().flatten().map(|line| line.row).collect();
         let mut sweep = Sweep::of(self.plan.keys.clone(), reused, rows, self.plan.is_sampled);
+        sweep.warnings.extend(replaced);
         let repeats = format!(
             "{} of the samples repeat others. A range between whole numbers gives only those; write 1.0..4.0 for all.",
             self.plan.repeats

@@ -166,6 +166,21 @@ fn rows_of_every_version_are_read_and_resumed() {
 }
 
 #[test]
+fn outdated_rows_of_version_1_run_again_and_nothing_of_them_is_lost() {
+    let desk = with_graph();
+    let noted = include_str!("../fixtures/rows-version-1.csv")
+        .replace(",version\n", ",version,note\n")
+        .replace(",1\n", ",1,mine\n");
+    desk.write("rows.csv", &noted);
+    desk.fails(&format!("{SWEEP} --vary seed=1,2 --output rows.csv"), 2, &["another sweep"]);
+    desk.write("ideal.toml", IDEAL.replace("1 us", "0 us"));
+    let result = desk.json(&format!("{GRID} --output rows.csv"));
+    assert!(result["reused"] == 0 && millis(&result)[0] == 6000.0 && codes(&result).contains(&"earlier-rows"));
+    assert_eq!(desk.read("rows.earlier-1.csv"), noted);
+    assert_eq!(desk.read("rows.csv").matches(",2,mine\n").count(), 2);
+}
+
+#[test]
 fn rows_from_a_spreadsheet_are_read_and_spoilt_ones_refused() {
     let (desk, whole) = (with_graph(), include_str!("../fixtures/rows-version-1.csv"));
     let saved =
