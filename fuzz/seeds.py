@@ -14,6 +14,7 @@ CODE = {
     "stablehlo": ["formats/src/hlo/stablehlo"],
     "graph": ["graph/src/text", "graph/src/op.rs"],
     "goal": ["formats/src/goal"],
+    "simai": ["formats/src/simai"],
     "model": ["models/src"],
     "chakra": ["formats/src/chakra"],
     "paragraph": ["formats/src/paragraph"],

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use windtunnel::internal::Measurements;
 use windtunnel::{Collective, Machine, Options, ReadOptions, Workload};
 use windtunnel_base::units;
-use windtunnel_formats::{chakra, goal, hlo, paragraph, profile, pytorch};
+use windtunnel_formats::{chakra, goal, hlo, paragraph, profile, pytorch, simai};
 use windtunnel_interpreter::{Context, Memory, Program, Settings, run_unobserved};
 use windtunnel_opencl::formula::{self, Number, Variables};
 use windtunnel_opencl::{Features, draft, ir::Kernel, spec::Spec, types::Scalar};
@@ -23,6 +23,7 @@ const PARSERS: &[(&str, Parser)] = &[
     ("stablehlo", |_, text| program(text, hlo::recognises(text) && !text.contains("HloModule"))),
     ("graph", |_, text| program(text, windtunnel_graph::text::recognises(text))),
     ("goal", |_, text| program(text, goal::recognises(text))),
+    ("simai", |_, text| program(text, simai::recognises(text))),
     ("model", |_, text| program(text, text.contains("[model]") || text.contains("[dlrm]"))),
     ("chakra", |bytes, _| file(bytes, chakra::recognises(bytes))),
     ("paragraph", paragraph_files),

@@ -50,11 +50,6 @@ fn with_digits(value: f64, digits: usize) -> f64 {
     format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
 }
 
-/// `value` to six digits, as Windtunnel 0.1 wrote the steps of a range, so that rows which it stored can be recognised.
-pub fn as_first_stored(value: &str) -> Option<String> {
-    split_unit(value).map(|(number, unit)| format!("{}{unit}", with_digits(number, ROUGH_DIGITS)))
-}
-
 impl Range {
     /// Sizes and whole numbers are exact, whatever `digits` says.
     fn show_step(&self, value: f64, digits: usize) -> String {
@@ -270,7 +265,6 @@ mod tests {
         assert_eq!(values("k=1.000001..1.000003:+0.000001"), "1.000001 1.000002 1.000003");
         assert_eq!(values("k=2000000000..2000000001:+1"), "2000000000 2000000001");
         assert_eq!(values("k=1048576.5KiB..2GiB"), "1073742336B");
-        assert_eq!(as_first_stored("1048576KiB").unwrap(), "1048580KiB");
     }
 
     #[test]

@@ -16,7 +16,7 @@ pub struct Warning {
     /// `file:line`, where known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
-    /// The share of the predicted time that rests on it, where known.
+    /// The share of the predicted time that rests on it, where known. For an unknown kernel it is the most that this could be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_share: Option<f64>,
 }

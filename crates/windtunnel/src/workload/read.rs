@@ -152,7 +152,7 @@ fn read(name: &str, source: &str, read_options: &ReadOptions) -> Result<Graph> {
         return Err(Diagnostic::new("it is a collective algorithm, not a workload").in_file(name).with_help(help));
     } else {
         let fault = if source.trim().is_empty() { "it is empty" } else { "it is no workload that Windtunnel reads" };
-        let help = "HLO starts with `HloModule`, StableHLO with `module`, GOAL with `num_ranks`, a model with `[model]` and a \
+        let help = "HLO starts with `HloModule` or a computation, StableHLO with `module`, GOAL with `num_ranks`, a model with `[model]` and a \
                     Windtunnel graph with `windtunnel-graph`; Chakra, ParaGraph, SimAI, PyTorch profiler and DAG files are read too";
         return Err(Diagnostic::new(fault).in_file(name).with_help(help));
     };

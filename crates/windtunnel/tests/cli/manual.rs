@@ -6,7 +6,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     let docs = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
     let read = |path: PathBuf| (path.clone(), std::fs::read_to_string(path).unwrap());
-    paths.chain([repository().join("README.md")]).map(read).collect()
+    paths.chain(["README.md", "CHANGELOG.md"].map(|name| repository().join(name))).map(read).collect()
 }
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
