@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use windtunnel_base::{Diagnostic, Id, Picos, Result};
-use windtunnel_collective::Costs;
+use windtunnel_collective::{Carrier, Costs};
 use windtunnel_graph::{Graph, OpId};
 use windtunnel_machine::{Machine, Route};
 use windtunnel_runtime::{Action, Call, MeetingId, PlanId, Runtime, TransferId};
@@ -41,6 +41,7 @@ pub struct Setup {
 impl Setup {
     /// Ranks outside `driven` take no time.
     pub fn new(graph: Graph, machine: &Machine, settings: &Settings, driven: Option<&[u32]>) -> Result<Self> {
+        let placement = settings.placement.settled_unobserved(&graph, machine, settings);
         // What communication takes from kernels depends on its times, which are the client's.
         let mut machine = machine.clone();
         (machine.library.core_share, machine.library.uses_memory_bandwidth) = (0.0, false);
@@ -49,7 +50,6 @@ impl Setup {
         if let Some(fault) = machine.faults.iter().find(|fault| !fault.is_lasting()) {
             return Err(fault.error("an outside simulator keeps the clock, so a fault has no `from` and no `until`"));
         }
-        let placement = settings.placement.settled_unobserved(&graph, &machine, settings);
         let ground = Ground::new(&machine, placement.devices_needed(graph.devices), settings)?;
         let job = Job { graph: &graph, placement: &placement, start: Picos::ZERO };
         let mut plan = RunPlan::new(
@@ -91,7 +91,9 @@ impl Setup {
         let positions = match self.plan.cast.plans[plan].script.map(|script| &self.plan.cast.scripts[script].graph) {
             Some(graph) => {
                 let edge = graph.edges.values().as_slice().get(edge)?;
-                [edge.from, edge.to].map(|node| graph.nodes[node].member)
+                // A signal only says that a member is ready, and crosses no link.
+                let nodes = if edge.carrier == Carrier::Signal { [edge.from; 2] } else { [edge.from, edge.to] };
+                nodes.map(|node| graph.nodes[node].member)
             }
             None => (edge == 0 && self.is_channel(plan)).then_some([0, 1])?,
         };

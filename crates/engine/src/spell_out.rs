@@ -41,15 +41,16 @@ pub fn spell_out<'a>(
     keeps_loops: bool,
     lowers: &dyn Fn(&Call) -> bool,
 ) -> Result<(Unrolled<'a>, bool)> {
+    let placement = settings.placement.settled_unobserved(graph, machine, settings);
     let mut machine = machine.clone();
     machine.fabrics.iter_mut().for_each(|fabric| fabric.in_network_reduction = false);
-    let cluster = Cluster::new(&machine, settings.placement.devices_needed(graph.devices))?;
+    let cluster = Cluster::new(&machine, placement.devices_needed(graph.devices))?;
     let mut lowerer = Lowerer {
         graph,
         unroller: Unroller::new(graph, settings.seed, keeps_loops),
         cluster: &cluster,
         selector: Selector::new(&cluster, &settings.preferences),
-        device_of_rank: settings.placement.apply(graph, &cluster, settings.seed)?.0,
+        device_of_rank: placement.apply(graph, settings.seed)?.0,
         lowers,
         algorithms: FxHashMap::default(),
         count: 0,

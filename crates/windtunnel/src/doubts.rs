@@ -6,20 +6,29 @@ use windtunnel_engine::{Outcome, Placement, Spread, UnevenGroups, uneven_groups}
 use windtunnel_graph::{Graph, OpKind};
 use windtunnel_machine::Target;
 
+use crate::run::RECORDED_TIMES;
 use crate::{Machine, Options, Warning};
 
 /// Uneven groups are named if they cost this share of the run.
 const NOTABLE_SHARE: f64 = 0.01;
 
-/// `is_model` says that the graph was built from a layout, whose replicas may well be independent.
+/// Where a graph came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// Windtunnel built it, from a model's layout or from a schedule of kernels.
+    Built,
+    /// It was read from a dump, a trace or a graph, which may lack something.
+    Read,
+}
+
 pub(crate) fn of_run(
     graph: &Graph,
-    is_model: bool,
+    source: Source,
     machine: &Machine,
     options: &Options,
     outcome: &Outcome,
 ) -> Vec<Warning> {
-    let mut warnings = of_job(graph, is_model, machine, options, outcome);
+    let mut warnings = of_job(graph, source, machine, options, outcome);
     warnings.extend(of_faults_on_unused_devices(machine, outcome));
     warnings.extend(of_idle_network_settings(graph, machine, outcome));
     warnings
@@ -28,14 +37,15 @@ pub(crate) fn of_run(
 /// Those that hold for a job whether or not it has the machine to itself.
 pub(crate) fn of_job(
     graph: &Graph,
-    is_model: bool,
+    source: Source,
     machine: &Machine,
     options: &Options,
     outcome: &Outcome,
 ) -> Vec<Warning> {
     let mut warnings = of_placement(graph, machine, options, outcome);
-    if !is_model && machine.description.processors.is_empty() {
+    if source == Source::Read && machine.description.processors.is_empty() {
         warnings.extend(of_silence(graph, outcome));
+        warnings.extend(of_recording(graph, machine));
     }
     warnings
 }
@@ -101,6 +111,15 @@ fn has_call(graph: &Graph, outcome: &Outcome, is_size: fn(u64) -> bool) -> bool 
         };
         outcome.ops[id].runs > 0.0 && has_partner && op.kind.communicated_bytes().is_some_and(is_size)
     })
+}
+
+fn of_recording(graph: &Graph, machine: &Machine) -> Option<Warning> {
+    let message = format!(
+        "This is a recording, so its kernels keep their recorded times whatever the device. Only its communication \
+         is simulated on {}.",
+        machine.name()
+    );
+    graph.recorded.then(|| Warning::new(RECORDED_TIMES, message))
 }
 
 fn of_silence(graph: &Graph, outcome: &Outcome) -> Option<Warning> {

@@ -10,6 +10,7 @@ use windtunnel_models::Facts;
 
 use crate::checkpoint::Keeper;
 use crate::compute::priced_within;
+use crate::doubts::Source;
 use crate::kernels::Lowered;
 use crate::run::report;
 use crate::{Error, Machine, Options, Run, Workload, doubts};
@@ -86,7 +87,8 @@ impl<'a> Subject<'a> {
     }
 
     pub fn report(&self, machine: &Machine, options: &Options, outcome: Outcome) -> Run {
-        let doubts = doubts::of_run(&self.graph, self.facts.is_some(), machine, options, &outcome);
+        let source = if self.facts.is_some() || !self.causes.is_empty() { Source::Built } else { Source::Read };
+        let doubts = doubts::of_run(&self.graph, source, machine, options, &outcome);
         let mut run = report(&self.graph, self.picked.clone(), self.facts, &machine.description, options, outcome);
         run.warnings.extend(doubts);
         run

@@ -79,24 +79,6 @@ export interface Study {
   replaced: string[];
 }
 
-export interface Node {
-  id: number;
-  spec: string;
-  edited: Record<string, unknown> | null;
-  variables: Record<string, string>;
-  partition: number | null;
-  pin: string | null;
-  at: [number, number] | null;
-}
-
-export type Edge = [from: number, output: number, to: number, input: number];
-
-export interface Graph {
-  file: string;
-  nodes: Node[];
-  edges: Edge[];
-}
-
 const FIRST = {
   version: VERSION,
   view: "workbench" as "workbench" | "graphs",
@@ -137,13 +119,6 @@ const FIRST = {
     warnings: [],
     replaced: [],
   } as Study,
-  graph: { file: "graph.dag", nodes: [], edges: [] } as Graph,
-  /** Graphs as JSON, for undo and redo; and the one that is in its file. */
-  past: [] as string[],
-  future: [] as string[],
-  saved: "",
-  kernelFolder: "",
-  scheduling: { machine: "xeon-tonga", gpus: "1", cpus: "1", model: "", policies: ["heft", "all-gpu"] },
 };
 
 export type State = typeof FIRST;

@@ -64,12 +64,7 @@ impl Placement {
     }
 
     /// The device of each rank, and a few words on how it was found.
-    pub(crate) fn apply(
-        &self,
-        graph: &Graph,
-        _cluster: &windtunnel_machine::Cluster,
-        seed: u64,
-    ) -> Result<(Vec<u32>, String)> {
+    pub(crate) fn apply(&self, graph: &Graph, seed: u64) -> Result<(Vec<u32>, String)> {
         let ranks = graph.devices;
         let wrong_count =
             |count: u64| Diagnostic::new(format!("the placement is for {count} ranks, but the workload has {ranks}"));

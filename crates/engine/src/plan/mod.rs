@@ -87,7 +87,7 @@ impl RunPlan {
     ) -> Result<Self> {
         let (graph, ground) = (job.graph, atlas.ground);
         let (cluster, machine, lowering) = (&*ground.cluster, ground.cluster.machine(), ground.lowering(settings)?);
-        let (device_of_rank, placement) = job.placement.apply(graph, cluster, settings.seed)?;
+        let (device_of_rank, placement) = job.placement.apply(graph, settings.seed)?;
         let (wiring, mut prices, mut first_fast_work) =
             (Wiring::new(graph)?, Prices::of(graph, &machine.device, settings.compute)?, 0);
         if settings.detail.as_ref().is_some_and(|detail| detail.auto.is_none()) {

@@ -41,7 +41,9 @@ fn rows_table(rows: &[Row], keys: &[String], columns: &[Column]) -> String {
 
 const TIME: Column = ("time", |row| row.number("time_s").map(show_seconds));
 const MFU: Column = ("MFU", |row| row.number("mfu").map(|own| percent(own, 1.0)));
-const MEMORY: Column = ("memory", |row| row.number("peak_memory_bytes").map(|own| show_si(own, "B")));
+/// A workload that states no memory, as a trace does, has 0.
+const MEMORY: Column =
+    ("memory", |row| row.number("peak_memory_bytes").filter(|&bytes| bytes > 0.0).map(|bytes| show_si(bytes, "B")));
 
 /// Such a warning is left out of a summary that shows no costs.
 fn is_about_cost(code: &str) -> bool {

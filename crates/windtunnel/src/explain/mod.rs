@@ -119,7 +119,6 @@ pub(crate) fn run_with_causes(
     let mut outcome = subject.simulate(None, machine, &traced)?;
     let path = outcome.trace.take().map(|trace| critical_path(&trace, &subject, machine));
     let mut run = subject.report(machine, options, outcome);
-    run.warnings.extend(crate::run::recorded_times(workload, machine));
     crate::run::add_token_times(&mut run, workload.facts.as_ref(), machine, options)?;
     Ok((run, path.map(|path| causes(&path, machine))))
 }

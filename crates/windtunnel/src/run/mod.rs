@@ -12,7 +12,7 @@ use windtunnel_models::{Facts, Purpose};
 
 use crate::explain::Traced;
 use crate::subject::Subject;
-use crate::{Error, Machine, Options, Warning, Workload};
+use crate::{Error, Machine, Options, Workload};
 
 /// The code of the warning that every recording gets.
 pub(crate) const RECORDED_TIMES: &str = "recorded-times";
@@ -24,7 +24,6 @@ pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<
     let mut outcome = subject.simulate(None, machine, &own)?;
     let (trace, ops) = (outcome.trace.take(), options.views.report.then(|| outcome.ops.clone()));
     let mut run = subject.report(machine, options, outcome);
-    run.warnings.extend(recorded_times(workload, machine));
     add_token_times(&mut run, workload.facts.as_ref(), machine, options)?;
     if options.views.is_asked() {
         let traced = Traced::new(workload, &subject, machine, trace)?;
@@ -36,15 +35,6 @@ pub fn run(workload: &Workload, machine: &Machine, options: &Options) -> Result<
 /// A schedule of kernels has given durations too, but they are worked out for each machine.
 pub(crate) fn is_recording(workload: &Workload) -> bool {
     workload.graph.recorded && workload.tasks.is_none()
-}
-
-pub(crate) fn recorded_times(workload: &Workload, machine: &Machine) -> Option<Warning> {
-    let message = format!(
-        "This is a recording, so its kernels keep their recorded times whatever the device. Only its communication \
-         is simulated on {}.",
-        machine.name()
-    );
-    is_recording(workload).then(|| Warning::new(RECORDED_TIMES, message))
 }
 
 /// For inference, runs the prefill alone.

@@ -9,6 +9,7 @@ use windtunnel_base::Diagnostic;
 use windtunnel_engine::{Job, Placement, simulate_jobs};
 
 use crate::compute::priced;
+use crate::doubts::Source;
 use crate::run::report;
 use crate::{Error, Machine, Options, Packets, Run, Stats, Warning, Workload, doubts};
 
@@ -104,8 +105,9 @@ pub fn scenario(path: impl AsRef<Path>, machine: &Machine, options: &Options) ->
     let (mut results, mut warnings) = (Vec::new(), Vec::new());
     for (index, outcome) in outcomes.into_iter().enumerate() {
         let alone_s = simulate(&jobs[index..=index], &machine.description)?.0[0].time.seconds();
-        let Workload { picked, facts, .. } = &workloads[index];
-        let doubts = doubts::of_job(&graphs[index], facts.is_some(), machine, options, &outcome);
+        let Workload { picked, facts, tasks, .. } = &workloads[index];
+        let source = if facts.is_some() || tasks.is_some() { Source::Built } else { Source::Read };
+        let doubts = doubts::of_job(&graphs[index], source, machine, options, &outcome);
         let mut run = report(&graphs[index], picked.clone(), facts.as_ref(), &troubled, options, outcome);
         run.warnings.extend(doubts);
         warnings.extend(run.warnings.iter().filter(|own| !warnings.contains(*own)).cloned().collect::<Vec<_>>());

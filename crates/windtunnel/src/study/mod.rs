@@ -29,7 +29,7 @@ use windtunnel_base::units::parse_count;
 
 use crate::flags::{StudyFlags, devices, load_machine, split_settings};
 use crate::workload::{is_model, preset_text};
-use crate::{Error, Machine, Options, Workload, bindings, parallel};
+use crate::{Error, Machine, Options, Warning, Workload, bindings, parallel};
 
 const MAX_MODEL_BYTES: u64 = 16 << 20;
 
@@ -73,6 +73,18 @@ struct Setup {
 
 fn is_of_kernels(key: &str) -> bool {
     same_word(key, "policy") || key.split_once('.').is_some_and(|own| same_word(own.0, "var"))
+}
+
+/// Whether a factor on the key `scaled` multiplies the value that a point gives `varied`.
+fn is_scaled_by(varied: &str, scaled: &str) -> bool {
+    let varied = varied.to_ascii_lowercase().replace('-', "_");
+    let scaled = scaled.to_ascii_lowercase().replace('-', "_");
+    let is_among = |group: &str, ending: &str| {
+        scaled.strip_suffix(group).is_some_and(|fabric| varied.starts_with(fabric) && varied.ends_with(ending))
+    };
+    let is_within = varied == scaled || varied.starts_with(&format!("{scaled}."));
+    !varied.ends_with('*')
+        && (is_within || is_among("all_bandwidths", "bandwidth") || is_among("all_latencies", "latency"))
 }
 
 impl Study {
@@ -175,6 +187,20 @@ impl Study {
             None => self.read(setup).map(|own| self.workload.get_or_init(|| own))?,
         };
         Ok(std::borrow::Cow::Borrowed(known))
+    }
+
+    /// Names each `--set KEY*=FACTOR` that multiplies a varied key, whose column shows the values before that.
+    fn scaled_keys(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        for setting in &self.flags.machine.set {
+            let Some((scaled, factor)) = setting.split_once("*=") else { continue };
+            if let Some(key) = self.plan.keys.iter().find(|key| is_scaled_by(key, scaled.trim())) {
+                let message =
+                    format!("The rows show each `{key}` as it was given; it ran at {} times that.", factor.trim());
+                warnings.push(Warning::new("scaled-key", message));
+            }
+        }
+        warnings
     }
 
     fn threads(&self) -> Option<usize> {

@@ -254,6 +254,7 @@ impl Study {
             store::write(path, &rows)?;
         }
         let mut warnings = warnings_of(&rows);
+        warnings.extend(self.scaled_keys());
         let failed = |error| {
             format!("{} could not run; the first is {error}", show_count(standing.stats.failed as u64, "design"))
         };

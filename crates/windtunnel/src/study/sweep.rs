@@ -37,6 +37,7 @@ pub(super) fn warnings_of(rows: &[Row]) -> Vec<Warning> {
             "example-costs" => "prices and power are examples. Set your own in the tables `cost`, with example = false",
             "unpriced" => "a fabric has no `cost`, and counts as free",
             "unexplained" => "the run was too long for its critical path to be kept",
+            "recorded-times" => "the kernels keep their recorded times, whatever the device",
             "does-not-fit" => "the time is as if the workload fitted in memory",
             _ => "`windtunnel run` on one of them says more",
         };
@@ -166,6 +167,7 @@ impl Study {
         let rows = lines.into_iter().flatten().map(|line| line.row).collect();
         let mut sweep = Sweep::of(self.plan.keys.clone(), reused, rows, self.plan.is_sampled);
         sweep.warnings.extend(replaced);
+        sweep.warnings.extend(self.scaled_keys());
         let repeats = format!(
             "{} of the samples repeat others. A range between whole numbers gives only those; write 1.0..4.0 for all.",
             self.plan.repeats

@@ -139,6 +139,23 @@ fn no_row_has_a_value_that_did_not_run() {
 }
 
 #[test]
+fn a_factor_on_a_varied_key_is_named() {
+    let desk = with_graph();
+    for (scaled, is_named) in [
+        ("fabric.net.bandwidth", true),
+        ("fabric.net.all_bandwidths", true),
+        ("device.flops", false),
+        ("device.memory", false),
+    ] {
+        assert_eq!(
+            codes(&desk.json(&format!("{GRID} --set {scaled}*=0.5"))).contains(&"scaled-key"),
+            is_named,
+            "{scaled}"
+        );
+    }
+}
+
+#[test]
 fn shards_merge_into_the_whole() {
     let desk = with_graph();
     for (shard, name) in [("0/3", "a.csv"), ("1/3", "b.jsonl"), ("2/3", "c.csv"), ("0/1", "whole.csv")] {

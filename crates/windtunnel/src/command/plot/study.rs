@@ -240,6 +240,10 @@ pub fn search(search: &Search) -> String {
     let groups: Vec<_> =
         rows.iter().take(MAX_STACKS).enumerate().map(|(index, row)| ((index + 1).to_string(), vec![row])).collect();
     let (drawn, legend) = stacks(LEFTS[0], &groups, false);
-    let panels = [drawn + &caption(LEFTS[0], "row"), trade(LEFTS[1], rows, "peak_memory_bytes", "peak memory", "B")];
+    let mut panels = vec![drawn + &caption(LEFTS[0], "row")];
+    // A workload that states no memory, as a trace does, has 0.
+    if rows.iter().any(|row| row.number("peak_memory_bytes") > Some(0.0)) {
+        panels.push(trade(LEFTS[1], rows, "peak_memory_bytes", "peak memory", "B"));
+    }
     figure_with("The fastest designs that fit", &panels, &legend, GAP)
 }
