@@ -108,6 +108,10 @@ impl PathBuilder {
         builder
     }
 
+    pub fn members(&self) -> usize {
+        self.starts.len()
+    }
+
     pub fn leg(&mut self, leg: Leg) -> LegId {
         let fingerprint = leg.fingerprint();
         *self.known_legs.entry(fingerprint).or_insert_with(|| {

@@ -45,8 +45,8 @@ pub(crate) struct Hop {
 impl Hop {
     pub fn fingerprint(&self) -> u64 {
         let place = (self.level as u64) << 32 | u64::from(self.fan_out);
-        let drains = [self.drain, self.chunked_drain].map(Drain::fingerprint);
-        [self.latency.0, self.share.to_bits()].into_iter().chain(drains).fold(mix(1, place), mix)
+        let timed = mix(mix(mix(1, place), self.latency.0), self.share.to_bits());
+        mix(mix(timed, self.drain.fingerprint()), self.chunked_drain.fingerprint())
     }
 }
 

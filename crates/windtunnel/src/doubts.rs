@@ -9,6 +9,10 @@ use windtunnel_machine::Target;
 use crate::run::RECORDED_TIMES;
 use crate::{Machine, Options, Warning};
 
+/// The codes of the warnings about uneven groups.
+pub(crate) const STRADDLING: &str = "straddling-groups";
+pub(crate) const PARTLY_FILLED: &str = "partly-filled-node";
+
 /// Uneven groups are named if they cost this share of the run.
 const NOTABLE_SHARE: f64 = 0.01;
 
@@ -57,7 +61,7 @@ fn of_placement(graph: &Graph, machine: &Machine, options: &Options, outcome: &O
     uneven.retain(|groups| groups.cost_s > NOTABLE_SHARE * time_s);
     let warning = |spread: Spread| {
         let groups = uneven.iter().find(|groups| groups.spread == spread)?;
-        let code = if spread == Spread::Straddling { "straddling-groups" } else { "partly-filled-node" };
+        let code = if spread == Spread::Straddling { STRADDLING } else { PARTLY_FILLED };
         let message = describe_uneven(groups, graph, machine, options);
         let location = graph.origin(groups.op).1;
         Some(Warning { location, time_share: Some(groups.cost_s / time_s), ..Warning::new(code, message) })

@@ -13,6 +13,10 @@ use crate::schedule::{Direction, Pattern, Rings, Strand};
 /// On a longer ring the order of the hops moves the time by a few percent at most, and is not kept.
 const MAX_ORDERED_HOPS: usize = 48;
 
+/// In a larger group a tree counts by its longest paths, and its members end it together. Following each member would
+/// take seconds, and hardly move the time.
+const MAX_FOLLOWED_MEMBERS: usize = 8192;
+
 /// Where a strand's connections stand among the router's.
 pub enum Laid {
     /// Timed as a whole.
@@ -49,10 +53,18 @@ impl Laid {
 /// Adds a phase to `paths`. Returns the legs of the strands that are timed as a whole.
 pub fn add_phase(paths: &mut PathBuilder, strands: &[Strand], laid: &[Laid], connections: &[Connection]) -> Vec<LegId> {
     let mut whole_legs = Vec::new();
+    let mut last_line: Option<(&[Connection], LegId)> = None;
     for (strand, laid) in strands.iter().zip(laid) {
         match laid {
             Laid::Together(range) => {
-                let leg = paths.leg(whole_leg(strand, &connections[range.clone()]));
+                let laid = &connections[range.clone()];
+                let is_line = matches!(strand.pattern, Pattern::Line);
+                // The lines along one axis of a grid are mostly alike, and all hops within one differ.
+                let leg = match last_line {
+                    Some((earlier, leg)) if is_line && have_same_hops(earlier, laid) => leg,
+                    _ => paths.leg(whole_leg(strand, laid)),
+                };
+                last_line = is_line.then_some((laid, leg));
                 paths.add_together(&strand.members, leg);
                 whole_legs.push(leg);
             }
@@ -73,6 +85,14 @@ pub fn add_phase(paths: &mut PathBuilder, strands: &[Strand], laid: &[Laid], con
                     paths.add_message(from, to, leg, strand.awaits_receivers());
                 }
             }
+            Laid::Tree(hops) if paths.members() > MAX_FOLLOWED_MEMBERS => {
+                let by_latency = |hop: &Hop| hop.latency.seconds();
+                let by_drain = |hop: &Hop| hop.drain.seconds;
+                for length in [by_latency, by_drain] {
+                    let leg = paths.leg(longest_chain(strand, hops, connections, length));
+                    paths.add_together(&strand.members, leg);
+                }
+            }
             Laid::Tree(hops) => {
                 let mut legs = SingleHops::new(Leg::Chain);
                 let hops: Vec<_> =
@@ -88,6 +108,45 @@ pub fn add_phase(paths: &mut PathBuilder, strands: &[Strand], laid: &[Laid], con
     }
     paths.end_phase();
     whole_legs
+}
+
+fn have_same_hops(first: &[Connection], second: &[Connection]) -> bool {
+    first.len() == second.len() && first.iter().zip(second).all(|(a, b)| a.hop == b.hop && a.count == b.count)
+}
+
+/// The path through a tree that is longest by `length`. Its chunks follow at the pace of the tree's slowest hop.
+fn longest_chain(
+    strand: &Strand,
+    hops: &[(TreeHop, usize)],
+    connections: &[Connection],
+    length: fn(&Hop) -> f64,
+) -> Leg {
+    /// The longest path that ends somewhere, with its last hop as a place in `hops`.
+    #[derive(Clone, Copy, Default)]
+    struct Path {
+        length: f64,
+        last_hop: Option<usize>,
+    }
+    let mut to_member = vec![Path::default(); strand.members.len()];
+    let mut hop_before = Vec::with_capacity(hops.len());
+    let mut longest = Path::default();
+    for (place, &(tree_hop, index)) in hops.iter().enumerate() {
+        let before = to_member[tree_hop.from as usize];
+        hop_before.push(before.last_hop);
+        // Where hops have no length, the path with most of them is the longest.
+        let step = length(&connections[index].hop).max(f64::MIN_POSITIVE);
+        let path = Path { length: before.length + step, last_hop: Some(place) };
+        for known in [&mut to_member[tree_hop.to as usize], &mut longest] {
+            if path.length > known.length {
+                *known = path;
+            }
+        }
+    }
+    let hop_at = |place: usize| &connections[hops[place].1].hop;
+    let on_path = std::iter::successors(longest.last_hop, |&place| hop_before[place]).map(|place| (hop_at(place), 1.0));
+    let slowest =
+        (0..hops.len()).map(hop_at).max_by(|a, b| a.chunked_drain.seconds.total_cmp(&b.chunked_drain.seconds));
+    Leg::Chain(tally(on_path.chain(slowest.map(|hop| (hop, 0.0)))))
 }
 
 /// Makes legs of one hop. Neighbouring connections are mostly alike, so it remembers the last.
@@ -147,7 +206,7 @@ fn tally<'a>(all: impl Iterator<Item = (&'a Hop, f64)>) -> Vec<(Hop, f64)> {
         }
         hops[place].1 += count;
     }
-    hops.sort_by_key(|(hop, _)| hop.fingerprint());
+    hops.sort_by_cached_key(|(hop, _)| hop.fingerprint());
     hops
 }
 

@@ -11,6 +11,8 @@ use crate::{Outcome, Settings};
 
 /// The most families of groups that are priced; those that took longest go first.
 const MAX_PRICED: usize = 8;
+/// A group on more domains is timed on this many. What the emptiest domain costs hardly depends on the number of others.
+const MAX_TIMED_DOMAINS: usize = 32;
 
 /// Groups that run the same operations, of which some straddle domains or fill them unequally.
 #[derive(Clone, Debug)]
@@ -58,14 +60,25 @@ fn calls_by_groups(graph: &Graph, outcome: &Outcome) -> IndexMap<GroupsId, Calls
     families
 }
 
-/// The devices on which a group would lie evenly: all in one domain, or with each domain as full as its fullest.
-fn even_devices(spread: Spread, members_by_domain: &[u32], domain_size: u32) -> Vec<u32> {
+/// The devices of a group with so many members in each domain.
+fn devices_for(members_by_domain: &[u32], domain_size: u32) -> Vec<u32> {
+    let in_domain = |(domain, &count): (u32, &u32)| (0..count).map(move |place| domain * domain_size + place);
+    (0..).zip(members_by_domain).flat_map(in_domain).collect()
+}
+
+/// The members in each of the first domains, and in the emptiest if that is not among them.
+fn first_domains(members_by_domain: &[u32]) -> Vec<u32> {
+    let mut counts = members_by_domain[..members_by_domain.len().min(MAX_TIMED_DOMAINS)].to_vec();
+    counts.extend(members_by_domain.iter().min().filter(|fewest| !counts.contains(fewest)));
+    counts
+}
+
+/// How a group would lie evenly: all in one domain, or with each domain as full as its fullest.
+fn evened(spread: Spread, members_by_domain: &[u32]) -> Vec<u32> {
     if spread == Spread::Straddling {
-        return (0..members_by_domain.iter().sum()).collect();
+        return vec![members_by_domain.iter().sum()];
     }
-    let fullest = members_by_domain.iter().copied().max().unwrap_or(1);
-    let domains = 0..members_by_domain.len() as u32;
-    domains.flat_map(|domain| (0..fullest).map(move |place| domain * domain_size + place)).collect()
+    vec![members_by_domain.iter().copied().max().unwrap_or(1); members_by_domain.len()]
 }
 
 /// The costliest first.
@@ -84,8 +97,9 @@ pub fn uneven_groups(graph: &Graph, machine: &Machine, settings: &Settings, outc
     for (groups, calls) in calls_by_groups(graph, outcome) {
         let Some(worst) = worst_group(graph, groups, device_of_rank, &levels) else { continue };
         let members_by_domain = members_by_domain(&worst.members, device_of_rank, worst.domain_size);
-        let placed = worst.members.iter().map(|&rank| device_of_rank[rank as usize]).collect();
-        let even = even_devices(worst.spread, &members_by_domain, worst.domain_size);
+        let timed = first_domains(&members_by_domain);
+        let placed = devices_for(&timed, worst.domain_size);
+        let even = devices_for(&evened(worst.spread, &timed), worst.domain_size);
         let (Some(placed_s), Some(even_s)) = (seconds_alone(&calls, placed), seconds_alone(&calls, even)) else {
             continue;
         };

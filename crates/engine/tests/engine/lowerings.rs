@@ -62,6 +62,11 @@ fn on_long_rings_and_partly_filled_nodes() {
 }
 
 #[test]
+fn in_a_group_so_large_that_its_trees_count_by_their_longest_paths() {
+    assert_agree(AllReduce, 64 << 10, 8256, &preset("dgx-h100"));
+}
+
+#[test]
 fn a_large_broadcast_on_a_torus_is_as_fast_as_an_all_reduce() {
     let machine = preset("tpu-v4");
     let time = |kind| alone(kind, 1 << 30, 512, &machine, &Settings::default()).time;

@@ -4,6 +4,7 @@ use windtunnel_base::units::show_count;
 
 use super::{CauseTime, Explanation};
 use crate::Run;
+use crate::doubts::{PARTLY_FILLED, STRADDLING};
 
 /// A further cause is named from this share of the time, and a change from this speed-up.
 const NOTABLE_SHARE: f64 = 0.1;
@@ -99,6 +100,17 @@ fn about_changes(explanation: &Explanation) -> String {
     }
 }
 
+/// Faster links would hide such a cost, but are the wrong remedy for it.
+fn about_placement(run: &Run) -> Option<String> {
+    let uneven = run.warnings.iter().filter(|warning| [STRADDLING, PARTLY_FILLED].contains(&warning.code.as_str()));
+    let share = uneven.filter_map(|warning| warning.time_share).reduce(f64::max)?;
+    Some(format!(
+        "About {} of the time is lost because groups lie unevenly on nodes or racks. Mend that before any hardware; \
+         the warnings say how.",
+        percent(share)
+    ))
+}
+
 pub(super) fn of(explanation: &Explanation, run: &Run) -> Vec<String> {
     let notable = explanation
         .causes
@@ -107,6 +119,7 @@ pub(super) fn of(explanation: &Explanation, run: &Run) -> Vec<String> {
         .take(3)
         .filter(|(index, own)| *index == 0 || own.time_s >= NOTABLE_SHARE * run.time_s);
     let mut sentences: Vec<_> = notable.map(|(index, own)| about_cause(index, own, explanation, run)).collect();
+    sentences.extend(about_placement(run));
     sentences.push(about_changes(explanation));
     if let Some(link) = explanation.hottest_links.first().filter(|own| own.utilization >= 0.5) {
         let others =

@@ -19,7 +19,8 @@ fn experts_stay_inside_racks_and_straddling_is_named_with_its_cost() {
     assert!(auto["placement"].as_str().unwrap().starts_with("64 of the 72 devices"));
     assert!(!codes(&auto).contains(&"straddling-groups"));
 
-    let in_order = desk.json(&format!("{EXPERTS} --placement in-order"));
+    let in_order = desk.json(&format!("{EXPERTS} --placement in-order --explain"));
+    assert!(in_order["findings"].to_string().contains("lie unevenly"));
     let slower_s = number(&in_order["time_s"]);
     assert_near(number(&warning(&in_order, "straddling-groups")["time_share"]), 1.0 - time_s / slower_s, 0.3);
 

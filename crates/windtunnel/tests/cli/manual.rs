@@ -88,7 +88,7 @@ fn its_links_lead_somewhere() {
         for target in targets.filter(|target| !target.contains("://")) {
             let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
             let path = if file.is_empty() { name.clone() } else { name.with_file_name(file) };
-            let slug = |line: &str| line.to_lowercase().replace(' ', "-").replace(['#', '[', ']', '`', ','], "");
+            let slug = |line: &str| line.to_lowercase().replace(' ', "-").replace(['#', '[', ']', '`', ',', '\''], "");
             let has_anchor =
                 |text: String| text.lines().any(|line| line.starts_with('#') && slug(line)[1..] == *anchor);
             let exists = path.exists() && (anchor.is_empty() || has_anchor(std::fs::read_to_string(&path).unwrap()));

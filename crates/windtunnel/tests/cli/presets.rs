@@ -111,8 +111,8 @@ fn a_fit_keeps_the_ratings_of_protocols_that_its_times_hardly_show() {
 #[test]
 fn a_value_at_the_end_of_its_range_is_left_out_of_an_explanation() {
     let line = "run examples/step.hlo --machine dgx-h100 --set fabric.scale_up.bandwidth=1e30B/s --explain";
-    let text = Desk::new().text(line);
-    assert!(text.contains("device.flops") && !text.contains("fabric.scale_up.bandwidth"), "{text}");
+    let doubled = &Desk::new().json(line)["speedup_if_doubled"];
+    assert!(doubled["device.flops"].is_f64() && doubled["fabric.scale_up.bandwidth"].is_null(), "{doubled}");
 }
 
 #[test]
