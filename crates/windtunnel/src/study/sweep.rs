@@ -38,6 +38,9 @@ pub(super) fn warnings_of(rows: &[Row]) -> Vec<Warning> {
             "unpriced" => "a fabric has no `cost`, and counts as free",
             "unexplained" => "the run was too long for its critical path to be kept",
             "recorded-times" => "the kernels keep their recorded times, whatever the device",
+            "ignored-setting" => {
+                "a setting had no effect there, as for a fabric that no device waits for; `windtunnel run` names it"
+            }
             "does-not-fit" => "the time is as if the workload fitted in memory",
             _ => "`windtunnel run` on one of them says more",
         };
