@@ -48,7 +48,7 @@ fn share_of(time: Picos, share: f64) -> String {
 /// Without what counts only one process's work.
 fn answer(outcome: Outcome) -> Outcome {
     let packets = outcome.packets.map(|own| PacketReport { packet_hops: 0, ..own });
-    Outcome { events: 0, skipped_iterations: 0, checkpoints: Vec::new(), packets, ..outcome }
+    Outcome { events: 0, skipped_iterations: 0, checkpoints: Vec::new(), resumed_from_image: false, packets, ..outcome }
 }
 
 /// Sorted, since operations may be numbered otherwise.
@@ -86,6 +86,7 @@ proptest! {
         let (second, resumed) = Saved::at(&later, first.start(true), &graph, &machine, &settings);
         let again = simulate_from(second.start(true), &graph, &machine, &settings, &mut ()).unwrap();
         prop_assert!(written.events == whole.events && again.events <= resumed.events && resumed.events <= whole.events);
+        prop_assert!(resumed.resumed_from_image && again.resumed_from_image && !written.resumed_from_image);
         for outcome in [written, resumed, again] {
             prop_assert_eq!(answer(outcome), answer(whole.clone()));
         }

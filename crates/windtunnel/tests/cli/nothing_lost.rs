@@ -106,7 +106,7 @@ fn columns_that_a_user_added_stay_as_they_were_typed() {
 #[test]
 fn an_interrupted_or_killed_search_keeps_its_rows() {
     let desk = Desk::new();
-    let step = "examples/step.hlo --machine dgx-h100 --devices 64";
+    let step = "examples/step.hlo --machine dgx-h100 --devices 64 --exhaustive";
     for signal in ["INT", "KILL"] {
         let name = format!("{signal}.jsonl");
         let mut command =
