@@ -103,11 +103,11 @@ impl Function {
     pub(crate) fn named(name: &str, is_native: bool, from: Scalar, to: Scalar) -> Option<Self> {
         let operation = match from.is_float() {
             true => Operation::Real {
-                index: REAL.iter().position(|own| own.0 == name)? as u8,
+                index: REAL.iter().position(|(known, ..)| *known == name)? as u8,
                 is_native,
                 takes_an_int: TAKE_AN_INT.contains(&name),
             },
-            false => Operation::Whole(WHOLE.iter().position(|own| own.0 == name)? as u8),
+            false => Operation::Whole(WHOLE.iter().position(|(known, ..)| *known == name)? as u8),
         };
         Some(Self { operation, from, to })
     }

@@ -90,7 +90,8 @@ impl Workload {
         warnings: Vec<(String, String)>,
     ) -> PyResult<Self> {
         detached(py, || {
-            let (parsed, machine) = (internal::parse::<WorkloadFlags>(&flags)?, machine.map(|machine| &machine.inner));
+            let parsed = internal::parse::<WorkloadFlags>(&flags)?;
+            let machine = machine.map(|machine| &machine.inner);
             let (loaded, files) = internal::record_inputs(|| match text.zip(flags.last()) {
                 Some((text, name)) => windtunnel::Workload::parse(name, text, &parsed.options(machine, &settings)?),
                 None => parsed.load(machine, &settings),

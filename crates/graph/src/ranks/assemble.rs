@@ -93,7 +93,8 @@ impl Assembler {
                 .all(|(slot, &partner)| slot.takes(partner, &self.members))
         });
         let index = fitting.unwrap_or_else(|| {
-            let (mut names, mut open) = (Names::default(), Vec::new());
+            let mut names = Names::default();
+            let mut open = Vec::new();
             let entry = self.block(&nodes, false, &partners, &mut names, &mut open);
             let slots = partners.iter().map(|_| Slot::default()).collect();
             self.drafts.push(Draft { ranks: Vec::new(), entry, slots, open });

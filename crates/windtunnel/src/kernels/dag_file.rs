@@ -301,7 +301,7 @@ impl TaskGraph {
         if self.nodes.iter().any(|node| node.drawing != Drawing::default()) {
             out += &drawing_line(&self.nodes);
         }
-        Ok((out, self.edges.iter().any(|own| own.positions.is_none()).then_some(loss)))
+        Ok((out, self.edges.iter().any(|edge| edge.positions.is_none()).then_some(loss)))
     }
 
     /// With what is lost.

@@ -94,9 +94,8 @@ fn from_columns(row: &Row) -> Result<Features> {
 
 /// Every variable that has no value is the side of the row's range, which is a square or a cube.
 fn from_source(catalog: &mut Catalog, kernel: &str, sizes: &Sizes) -> Result<(Features, Work)> {
-    let (spec, side) = (catalog.spec(kernel)?.spec.clone(), |count: u64| {
-        ((count as f64).powf(1.0 / sizes.dimensions as f64).round() as u64).max(1)
-    });
+    let spec = catalog.spec(kernel)?.spec.clone();
+    let side = |count: u64| ((count as f64).powf(1.0 / sizes.dimensions as f64).round() as u64).max(1);
     let free = spec.variable_names().into_iter().filter(|own| *own == "dataset" || !spec.variables.contains_key(*own));
     let place = catalog
         .launch(kernel, &Variables::from_iter(free.map(|own| (own.into(), Number::Whole(side(sizes.items) as i64)))))?;

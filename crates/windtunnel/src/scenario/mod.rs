@@ -70,7 +70,8 @@ pub fn scenario(path: impl AsRef<Path>, machine: &Machine, options: &Options) ->
     let ranks: Vec<u32> = workloads.iter().map(|own| own.graph.devices).collect();
     // A table need not name a kernel of every job.
     let pricing = if entries.len() > 1 { options.for_a_part() } else { options.clone() };
-    let graphs = workloads.iter().map(|own| priced(&own.graph, machine, &pricing)).collect::<Result<Vec<_>, _>>()?;
+    let graphs =
+        workloads.iter().map(|workload| priced(&workload.graph, machine, &pricing)).collect::<Result<Vec<_>, _>>()?;
     let placements: Vec<_> = match (&entries[..], &options.settings.placement) {
         ([only], stated) if only.on.is_none() => {
             let settled = stated.settled(&graphs[0], &troubled, &options.settings, &mut options.observer());

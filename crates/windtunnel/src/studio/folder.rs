@@ -67,7 +67,7 @@ pub fn survey(_: Nothing, call: &Call) -> Result<Value, Error> {
         let names = entries(&folder);
         // A trace for each rank, which together are one workload.
         if let Some((holder, _)) =
-            names.iter().filter(|name| is_trace(name)).nth(1).and_then(|own| own.rsplit_once('/'))
+            names.iter().filter(|name| is_trace(name)).nth(1).and_then(|trace| trace.rsplit_once('/'))
         {
             found["workloads"].as_array_mut().into_iter().for_each(|own| own.push(holder.into()));
         }

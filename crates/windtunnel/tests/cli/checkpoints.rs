@@ -98,7 +98,8 @@ fn an_image_is_used_only_whole_and_by_its_own_engine() {
 fn damage_is_named() {
     let desk = saved_halfway("--network packet");
     let whole = std::fs::read(desk.path("saved")).unwrap();
-    let read = |content: &[u8]| windtunnel_checkpoint::decode(content, ENGINE_HASH).map(|own| format!("{own:?}"));
+    let read =
+        |content: &[u8]| windtunnel_checkpoint::decode(content, ENGINE_HASH).map(|decoded| format!("{decoded:?}"));
     let meant = read(&whole).unwrap();
     for place in 0..whole.len() {
         let mut flipped = whole.clone();
